@@ -9,8 +9,10 @@ from amaranth import Shape, unsigned
 from amaranth.lib import wiring
 
 from nnef_fpga.hw.block import Resources, ceil_div, useful_folds
+from nnef_fpga.hw.decompressor import LANES, MOST_FIELD_BITS, Compression, Decompressor
 from nnef_fpga.hw.engine import Engine
 from nnef_fpga.hw.plan import Fold
+from nnef_fpga.hw.prefix_code import PrefixCode
 from nnef_fpga.hw.products import ProductArray, Products
 from nnef_fpga.hw.weights import (
     DDR_BEAT_BYTES,
@@ -30,6 +32,7 @@ _MOST_PRODUCTS = 2048
 _LONGEST_TILE = 128
 _TILE_RATIO = 1.25
 _LEAST_DDR_SHARE = 30
+_WORTH_COMPRESSING = 0.95  # Of the bytes.
 _STREAMED_FOLDS = (1, 2, 4, 8, 16, 32)
 # Only the likeliest folds are costed in full: so many, and none much worse than the best.
 _SHAPES, _WORST_SHAPE = 6, 1.35
@@ -41,6 +44,7 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
     def __init__(self, layer: Conv | Depthwise) -> None:
         super().__init__(layer)
         self._weight_range = (int(layer.weights.min()), int(layer.weights.max()))
+        self._mean_bits: dict[int, float] = {}
 
     def folds(self, cycles: int) -> Iterator[Fold]:
         """With weights on chip, and no product in a DSP yet."""
@@ -96,7 +100,11 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
                 for fold in self.completed(Fold(pe=pe, simd=simd, tile=tile, weights="ddr"), cycles)
                 if tile >= self.least_tile(fold)
             )
-            yield from islice(folds, 2)
+            for fold in islice(folds, 2):
+                yield fold
+                compressed = fold.model_copy(update={"compressed": True})
+                if self.ddr_bytes(compressed) < self.ddr_bytes(fold) * _WORTH_COMPRESSING:
+                    yield compressed
 
     def _tiles(self, most_passes: float) -> Iterator[int]:
         """Ever longer tiles, until the weights are a small part of what DDR can give."""
@@ -117,6 +125,13 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
             least = self.least_tile(fold)
             longer = f", or raise tile to {least}" if least <= self.layer.output.pixels else ""
             raise ValueError(f"for DDR to keep up, lower pe, simd or taps{longer}")
+        if fold.weights == "ddr" and fold.compressed and not self._compression(fold):
+            if self.products(fold).field_bits > MOST_FIELD_BITS:
+                raise ValueError("its weights have too many bits, so compressed must be false")
+            raise ValueError(
+                f"to be compressed, pe x simd x taps must stay below {max(LANES)} x tile, and the "
+                "layer must have more than a few weights"
+            )
 
     def least_tile(self, fold: Fold) -> int:
         """The cycles that a word of weights takes to come from DDR."""
@@ -146,11 +161,30 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
         return depth, fold.pe * fold.taps * fold.simd * self.products(fold).field_bits
 
     def ddr_bytes(self, fold: Fold) -> int:
-        return self.groups(fold) * image_bytes(*self.words(fold)) if fold.weights == "ddr" else 0
+        """For compressed weights, an estimate from the mean size of one."""
+        if fold.weights != "ddr":
+            return 0
+        if not (compression := self._compression(fold)):
+            return self.groups(fold) * image_bytes(*self.words(fold))
+        bits, weights = compression.bits, self.layer.weights
+        if bits not in self._mean_bits:
+            self._mean_bits[bits] = float(PrefixCode.of(weights, bits).sizes(weights).mean())
+        return self.groups(fold) * compression.expected_bytes(self._mean_bits[bits])
+
+    def _compression(self, fold: Fold) -> Compression | None:
+        """With the fewest lanes that keep up. None if none do, or the fold asks for none."""
+        if fold.weights != "ddr" or not fold.compressed:
+            return None
+        depth, field_bits = self.words(fold)[0], self.products(fold).field_bits
+        for lanes in LANES if field_bits <= MOST_FIELD_BITS else ():
+            compression = Compression(depth * fold.pe * fold.taps * fold.simd, field_bits, lanes)
+            if compression.cycles <= depth * fold.tile:
+                return compression
+        return None
 
     def weight_resources(self, fold: Fold) -> Resources:
         if fold.weights == "ddr":
-            return weight_feed_resources(*self.words(fold))
+            return weight_feed_resources(*self.words(fold), self._compression(fold))
         return weight_rom_resources(*self.words(fold), fold.weights)
 
     def resources(self, fold: Fold) -> Resources:
@@ -160,20 +194,16 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
     def weight_image(self, fold: Fold) -> bytes:
         if fold.weights != "ddr":
             return b""
-        image = self._stored(fold, self._arranged(fold)).tobytes()
+        fields, bits = self._fields(fold, self._arranged(fold)), self.products(fold).field_bits
+        if compression := self._compression(fold):
+            return compression.image(PrefixCode.of(fields, bits), fields)
+        image = word_bytes(fields, bits).tobytes()
         return image.ljust(image_bytes(*self.words(fold)), b"\0")
 
     def block(self, fold: Fold) -> wiring.Component:
         schedule, products = self.schedule(fold), self.products(fold)
         arranged = self._arranged(fold)
         excess = np.concatenate([products.excess(one_pass).sum(axis=0) for one_pass in arranged])
-        depth, bits = self.words(fold)
-        weights: wiring.Component
-        if fold.weights == "ddr":
-            weights = WeightFeed(depth, bits)
-        else:
-            words = [int.from_bytes(word, "little") for word in self._stored(fold, arranged)]
-            weights = WeightRom(words, bits, fold.weights)
         return Engine(
             schedule,
             arithmetic=ProductArray(products),
@@ -182,8 +212,18 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
                 excess=excess[: self.layer.output.channels],
                 groups=schedule.accumulation.groups,
             ),
-            weights=weights,
+            weights=self._store(fold, self._fields(fold, arranged)),
         )
+
+    def _store(self, fold: Fold, fields: Ints) -> wiring.Component:
+        (depth, bits), field_bits = self.words(fold), self.products(fold).field_bits
+        if fold.weights != "ddr":
+            words = [int.from_bytes(word, "little") for word in word_bytes(fields, field_bits)]
+            return WeightRom(words, bits, fold.weights)
+        if compression := self._compression(fold):
+            code = PrefixCode.of(fields, field_bits)
+            return WeightFeed(depth, bits, Decompressor(compression, code))
+        return WeightFeed(depth, bits)
 
     def _arranged(self, fold: Fold) -> Ints:
         """The weights as `[pass, step, channel, column]`, padded with zeros."""
@@ -196,7 +236,6 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
             passes, -1, fold.pe, fold.taps * fold.simd
         )
 
-    def _stored(self, fold: Fold, arranged: Ints) -> np.ndarray:
-        products = self.products(fold)
-        fields = products.fields(arranged).reshape(self.words(fold)[0], -1)
-        return word_bytes(fields, products.field_bits)
+    def _fields(self, fold: Fold, arranged: Ints) -> Ints:
+        """The weights as they are stored: `[word, field]`."""
+        return self.products(fold).fields(arranged).reshape(self.words(fold)[0], -1)

@@ -36,6 +36,8 @@ class Fold(Entry):
     """What the layer's other multipliers are built from."""
     weights: Literal["lut", "bram", "ddr"] = "lut"
     """Where weights or tables are kept."""
+    compressed: bool = False
+    """Whether weights in DDR are stored in a lossless code."""
     buffer: Storage = "lut"
     """Where input pixels are kept."""
     reorder: Storage = "lut"

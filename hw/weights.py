@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
 from nnef_fpga.hw.converter import Converter, converter_resources
+from nnef_fpga.hw.decompressor import Compression, Decompressor
 from nnef_fpga.hw.logic import counter, flagged, registered
 from nnef_fpga.hw.memory import rom, rom_resources
 from nnef_fpga.hw.plan import Storage
@@ -33,9 +34,16 @@ def weight_rom_resources(depth: int, bits: int, storage: Storage) -> Resources:
     return rom_resources(depth, bits, storage) + Resources(lut=1.5 * depth.bit_length() + 2)
 
 
-def weight_feed_resources(depth: int, bits: int) -> Resources:
-    lanes = ceil_div(bits, 8)
-    return converter_resources(depth * lanes, 8, DDR_BEAT_BYTES, lanes)
+def weight_feed_resources(depth: int, bits: int, compression: Compression | None) -> Resources:
+    cutting = converter_resources(**_cut(depth, bits, compression))
+    return cutting + compression.resources() if compression else cutting
+
+
+def _cut(depth: int, bits: int, compression: Compression | None) -> dict[str, int]:
+    """The converter that makes words, of bytes or of decompressed fields."""
+    unit, given = (compression.bits, compression.lanes) if compression else (8, DDR_BEAT_BYTES)
+    lanes = ceil_div(bits, unit)
+    return {"channels": depth * lanes, "bits": unit, "lanes_in": given, "lanes_out": lanes}
 
 
 class WeightRom(wiring.Component):
@@ -61,21 +69,27 @@ class WeightRom(wiring.Component):
 
 
 class WeightFeed(wiring.Component):
-    """Cuts the beats of a DDR image into its `depth` words, each padded to whole bytes."""
+    """Cuts the beats of a DDR image into its `depth` words.
 
-    def __init__(self, depth: int, bits: int) -> None:
-        self._depth = depth
+    With no `decompressor`, the image has each word padded to whole bytes.
+    """
+
+    def __init__(self, depth: int, bits: int, decompressor: Decompressor | None = None) -> None:
+        self._decompressor = decompressor
+        self._cut = _cut(depth, bits, decompressor.compression if decompressor else None)
         super().__init__(
             {"i": In(stream.Signature(8 * DDR_BEAT_BYTES)), "o": Out(stream.Signature(bits))}
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        lanes = ceil_div(len(self.o.payload), 8)
-        m.submodules.cut = cut = Converter(
-            channels=self._depth * lanes, bits=8, lanes_in=DDR_BEAT_BYTES, lanes_out=lanes
-        )
-        wiring.connect(m, wiring.flipped(self.i), cut.i)
+        m.submodules.cut = cut = Converter(**self._cut)
+        source = wiring.flipped(self.i)
+        if self._decompressor is not None:
+            m.submodules.decompressor = self._decompressor
+            wiring.connect(m, source, self._decompressor.i)
+            source = self._decompressor.o
+        wiring.connect(m, source, cut.i)
         # A word stays for a whole tile, so the next one must be gathered behind a register.
         advance = ~self.o.valid | self.o.ready
         m.d.comb += [

@@ -1,5 +1,6 @@
 """Small random layers and folds, with every awkward size and padding."""
 
+import contextlib
 from dataclasses import replace
 from fractions import Fraction
 
@@ -97,5 +98,9 @@ def draw_fold(rng, circuit):
     )
     if fields["weights"] == "ddr" and Fold(**fields).tile < circuit.least_tile(Fold(**fields)):
         fields["weights"] = "lut"
+    if fields["weights"] == "ddr" and rng.random() < 0.7:
+        with contextlib.suppress(ValueError):
+            circuit.check(Fold(**fields, compressed=True))
+            fields["compressed"] = True
     most = circuit.products(Fold(**fields)).most_dsps
     return Fold(**fields, dsps=pick(rng, [most, int(rng.integers(most + 1))]))

@@ -41,3 +41,19 @@ def test_streamed_words_of_any_width_are_ready_when_a_tile_ends(pe, simd, tile):
     layer = Conv((source,), output, Window(), np.zeros(16, np.int64), None, weights)
     fold = Fold(pe=pe, simd=simd, lanes=pe, tile=tile, weights="ddr", buffer_pixels=18)
     check_circuit(MatrixCircuit(with_rounding(rng, layer)), fold, slack=None)
+
+
+@pytest.mark.parametrize(
+    ("pe", "simd", "tile", "least"),
+    [(4, 4, 6, -127), (2, 2, 3, -128), (3, 3, 3, -127), (1, 3, 2, -8), (1, 1, 1, -127)],
+)
+def test_compressed_weights_never_hold_the_engine_back(pe, simd, tile, least):
+    rng = np.random.default_rng(0)
+    source, output = Stream("x", 2, 3, 16, -128, 127), Stream("y", 2, 3, 4, -128, 127)
+    weights = np.clip(rng.normal(0, -least / 3, (4, 1, 1, 16)).astype(np.int64), least, 127)
+    weights[0, 0, 0, 0] = least
+    layer = Conv((source,), output, Window(), np.zeros(16, np.int64), None, weights)
+    fold = Fold(pe=pe, simd=simd, lanes=pe, tile=tile, weights="ddr", buffer_pixels=18)
+    circuit = MatrixCircuit(with_rounding(rng, layer))
+    changes = {"compressed": True, "dsps": circuit.products(fold).most_dsps}
+    check_circuit(circuit, fold.model_copy(update=changes), slack=None)
