@@ -138,7 +138,9 @@ def describe_fold(fold: Fold) -> str:
         name: getattr(fold, name) for name in ("pe", "simd", "taps", "pixels", "tile", "lanes")
     }
     parts = [f"{name} {count}" for name, count in counts.items() if count > 1] or ["serial"]
-    return ", ".join(parts + ["compressed DDR" if fold.compressed else "DDR"] * (fold.weights == "ddr"))
+    return ", ".join(
+        parts + ["compressed DDR" if fold.compressed else "DDR"] * (fold.weights == "ddr")
+    )
 
 
 def _work(layer: Layer) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice, product
 
 import numpy as np
@@ -36,6 +37,7 @@ _WORTH_COMPRESSING = 0.95  # Of the bytes.
 _STREAMED_FOLDS = (1, 2, 4, 8, 16, 32)
 # Only the likeliest folds are costed in full: so many, and none much worse than the best.
 _SHAPES, _WORST_SHAPE = 6, 1.35
+_products = lru_cache(maxsize=1 << 12)(Products)
 
 
 class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
@@ -144,7 +146,7 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
         return self.products(fold).latency
 
     def products(self, fold: Fold) -> Products:
-        return Products(
+        return _products(
             source=self.source,
             weight_range=self._weight_range,
             depthwise=self.depthwise,

@@ -32,6 +32,7 @@ class WindowedCircuit(Circuit[W]):
         self.depthwise = not isinstance(layer, Conv)
         self._fill = tuple(layer.fill.tolist())
         self._sweeps: dict[int, Sweep] = {}
+        self._rounding_resources: dict[tuple[int, str], Resources] = {}
 
     @cached_property
     def requantization(self) -> Requantization:
@@ -132,7 +133,10 @@ class WindowedCircuit(Circuit[W]):
         return Schedule(reads, accumulation, self.layer.output, *latencies, fold.reorder)
 
     def resources(self, fold: Fold) -> Resources:
-        return self.schedule(fold).resources() + self.requantization.resources(fold)
+        key = fold.lanes, fold.requantizer
+        if key not in self._rounding_resources:
+            self._rounding_resources[key] = self.requantization.resources(fold)
+        return self.schedule(fold).resources() + self._rounding_resources[key]
 
     def timing(self, fold: Fold) -> Timing:
         return self.schedule(fold).timing()

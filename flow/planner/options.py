@@ -92,8 +92,8 @@ class Catalogue:
         if ddr_bytes and isinstance(circuit, MatrixCircuit):
             most = min(ddr_bytes, cycles * CLIENT_BYTES_PER_CYCLE)
             streamed = list(circuit.streamed_folds(cycles, most))
-            tiles = dict.fromkeys(fold.tile for fold in streamed)
-            groups += [[fold for fold in streamed if fold.tile == tile] for tile in tiles]
+            kinds = dict.fromkeys((fold.tile, fold.compressed) for fold in streamed)
+            groups += [[f for f in streamed if (f.tile, f.compressed) == kind] for kind in kinds]
         return [kept for group in groups for kept in self._best(group, cycles, interval)]
 
     def _best(self, folds: Iterable[Fold], cycles: int, interval: int) -> list[Option]:

@@ -5,10 +5,12 @@ sees neither, so this local search sizes all buffers anew for each change that i
 """
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import cycle
 from math import exp, log
-from typing import get_args
+from typing import Any, get_args
 
 from nnef_fpga.flow.planner.estimate import (
     Circuits,
@@ -17,7 +19,7 @@ from nnef_fpga.flow.planner.estimate import (
     total_resources,
 )
 from nnef_fpga.flow.planner.options import paced_cycles
-from nnef_fpga.hw.block import Resources, useful_folds
+from nnef_fpga.hw.block import Circuit, Resources, useful_folds
 from nnef_fpga.hw.fifo import fifo_lanes, fifo_resources
 from nnef_fpga.hw.matrix import MatrixCircuit
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
@@ -53,6 +55,7 @@ def retiled(
     effort: float = 1,
 ) -> list[Mapping[str, Fold]]:
     """Variations of `folds` that are likely to fit, each slower and smaller than the last."""
+    circuits = {name: _remembering(circuit) for name, circuit in circuits.items()}
 
     def trial(folds: Mapping[str, Fold]) -> _Trial:
         used = _resources(circuits, folds, bytes_per_cycle)
@@ -83,6 +86,14 @@ def retiled(
     return [each.folds for each in front]
 
 
+def _remembering(circuit: Circuit[Any]) -> Circuit[Any]:
+    """A copy that keeps its latest answers, since each try changes few layers."""
+    twin = copy(circuit)
+    for method in ("cycles", "ddr_bytes", "resources", "timing"):
+        setattr(twin, method, lru_cache(maxsize=16)(getattr(circuit, method)))
+    return twin
+
+
 def _memory(resources: Resources) -> float:
     return resources.lutram + resources.bram36 * _LUTS_A_BRAM36
 
@@ -92,7 +103,7 @@ def _logic(resources: Resources) -> float:
 
 
 def _neighbours(circuit: MatrixCircuit, fold: Fold, interval: int) -> Iterator[Fold]:
-    """With the next tiles, or with half or twice the products either way."""
+    """With the next tiles, half or twice the products either way, or the other kind of image."""
     tiles = useful_folds(circuit.layer.output.pixels)
     shorter, longer = [t for t in tiles if t < fold.tile], [t for t in tiles if t > fold.tile]
     changes = [{"tile": tile} for tile in (*shorter[-3:], *longer[:3])]
@@ -100,9 +111,10 @@ def _neighbours(circuit: MatrixCircuit, fold: Fold, interval: int) -> Iterator[F
         {"pe": int(fold.pe * pe), "simd": int(fold.simd * simd)}
         for pe, simd in ((2, 1), (1, 2), (0.5, 1), (1, 0.5), (2, 0.5), (0.5, 2))
     ]
+    changes.append({"compressed": not fold.compressed})
     slowest = max(paced_cycles(circuit, fold), interval * _BUSIEST)
     for change in changes:
-        if all(change.values()):
+        if change.get("pe", 1) and change.get("simd", 1):
             other = fold.model_copy(update=change)
             dsps = min(fold.dsps, circuit.products(other).most_dsps)
             other = other.model_copy(update={"dsps": dsps})
