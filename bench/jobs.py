@@ -119,7 +119,7 @@ def all_jobs() -> list[Job]:
             "tiled",
             "resnet18",
             steps=_COUNTED,
-            limits={"interval_cycles": 16e6, "build_seconds": 300, "build_megabytes": 4000},
+            limits={"interval_cycles": 10e6, "build_seconds": 300, "build_megabytes": 4000},
         ),
         Job("wide-image", "tiled", networks.WIDE_IMAGE),
         Job(

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, product
+from typing import TypeVar
 
 import numpy as np
 from amaranth import Shape, unsigned
@@ -26,6 +27,8 @@ from nnef_fpga.hw.weights import (
 )
 from nnef_fpga.hw.windowed import WindowedCircuit
 from nnef_fpga.quant.network import Conv, Depthwise, Ints
+
+F = TypeVar("F", bound=Fold)
 
 _PIXELS = (1, 2, 3, 4, 6, 8)
 _MOST_TAPS = 32
@@ -104,9 +107,13 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
             )
             for fold in islice(folds, 2):
                 yield fold
-                compressed = fold.model_copy(update={"compressed": True})
-                if self.ddr_bytes(compressed) < self.ddr_bytes(fold) * _WORTH_COMPRESSING:
+                if compressed := self.compressed(fold):
                     yield compressed
+
+    def compressed(self, fold: F) -> F | None:
+        """`fold` with compressed weights, if that can be built and clearly saves bytes."""
+        other = fold.model_copy(update={"compressed": True})
+        return other if self.ddr_bytes(other) < self.ddr_bytes(fold) * _WORTH_COMPRESSING else None
 
     def _tiles(self, most_passes: float) -> Iterator[int]:
         """Ever longer tiles, until the weights are a small part of what DDR can give."""

@@ -25,6 +25,7 @@ from nnef_fpga.flow.planner.schedule import Buffers, lag_cycles
 from nnef_fpga.flow.planner.tiles import retiled
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.fifo import fifo_lanes, fifo_resources
+from nnef_fpga.hw.matrix import MatrixCircuit
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
 from nnef_fpga.hw.top import overhead_resources
 from nnef_fpga.quant.network import State
@@ -81,7 +82,7 @@ class Search:
         return self._settled(lambda missed: self._quickest(max(too_fast, missed), most_cycles))
 
     def retiled(self, fit: Fit, effort: float) -> Fit:
-        """The result of `fastest`, or a clearly faster design with other tiles."""
+        """The result of `fastest`, or a clearly faster design with other tiles or compression."""
         computing = max(paced_cycles(c, self._boldest[name]) for name, c in self._circuits.items())
         if not self._streaming or fit.interval_cycles <= computing * _PRECISION:
             return fit
@@ -92,7 +93,18 @@ class Search:
         best = min(fits, key=lambda each: each.interval_cycles, default=fit)
         if best.interval_cycles * _PRECISION < fit.interval_cycles:
             return replace(best, retiled=True)
-        return fit
+        return self._compressed(fit)
+
+    def _compressed(self, fit: Fit) -> Fit:
+        """Spends spare LUTs on compression, if layers then wait less for each other at the DDR."""
+        layers = fit.layers
+        for name, circuit in self._circuits.items():
+            if isinstance(circuit, MatrixCircuit) and (other := circuit.compressed(layers[name])):
+                tried = layers | {name: other}
+                if total_resources(self._circuits, tried).lut <= self._budget.lut:
+                    layers = tried
+        placed = fit if layers is fit.layers else self._place(layers)
+        return placed if placed.fits and placed.interval_cycles < fit.interval_cycles else fit
 
     def smallest(self, cycles: int) -> Fit | None:
         """The smallest design with an interval of at most `cycles`."""

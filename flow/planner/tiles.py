@@ -29,7 +29,7 @@ _MOST_WORK = 150_000_000  # Pixels scheduled: about a minute.
 _PIXELS_A_LAYER = 2_000  # What a layer costs to schedule, whatever its size.
 _BUSIEST = 0.7  # The share of the interval that a streamed layer may work.
 _WORTH = 2  # At the budget, a percent of the memory is worth so many of the interval.
-_SOFTNESS = 0.02  # Each such share of the budget multiplies that price by e.
+_SOFTNESS = 0.01  # Each such share of the budget multiplies that price by e.
 
 
 @dataclass(frozen=True)
