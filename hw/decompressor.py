@@ -161,7 +161,7 @@ def _entry(index: Value, table: list[int], bits: int) -> Value:
     """`table[index]`, with each bit from two halves that fill a LUT."""
     halves = table[: len(table) // 2], table[len(table) // 2 :]
     low, high = (
-        Cat(member(index[:-1], (entry >> bit & 1 for entry in half)) for bit in range(bits))
+        Cat(member(index[:-1], (bool(n >> bit & 1) for n in half)) for bit in range(bits))
         for half in halves
     )
     return Mux(index[-1], high, low)

@@ -83,7 +83,8 @@ def check_tight_memory(seed, folder, *, wide):
     stride = random.choice([1, 2])
     filters = {"f": (channels, 1, 3, 3), "g": (2 if wide else channels, channels, 3, 3)}
     body = {"a": "conv(x, f)", "y": f"conv(a, g, stride = [{stride}, {stride}])"}
-    model = write_model(folder / "model", (1, 1, random.randint(3, 5), width), filters, body)
+    shape, spread = (1, 1, random.randint(3, 5), width), random.choice([None, 10, 30])
+    model = write_model(folder / "model", shape, filters, body, spread=spread)
     budget = {"bram": random.randint(0, 2), "lut": random.randint(2200, 2800), "dsp": 6}
     built = build(model, folder / "build", board="pynq-z2", budget=budget)
     for stall in (0, 0.5):

@@ -11,8 +11,11 @@ FPS = 1000
 """Slow enough for the smallest design."""
 
 
-def write_model(folder, shape, filters, body):
-    """`body` maps each tensor to its expression; the last is the output."""
+def write_model(folder, shape, filters, body, *, spread=None):
+    """`body` maps each tensor to its expression; the last is the output.
+
+    Weights are even over their range, or with `spread` bell-shaped, as trained ones are.
+    """
     folder.mkdir(parents=True)
     random = np.random.default_rng(0)
     lines = [f"x = external<scalar>(shape = {list(shape)});"]
@@ -20,10 +23,9 @@ def write_model(folder, shape, filters, body):
     for name, size in filters.items():
         lines.append(f"{name} = variable<scalar>(shape = {list(size)}, label = '{name}');")
         scales[name] = 2**-8
+        weights = random.normal(0, spread, size) if spread else random.integers(-127, 128, size)
         with (folder / f"{name}.dat").open("wb") as file:
-            nnef.write_tensor(
-                file, random.integers(-127, 128, size).astype(np.int8), quantized=True
-            )
+            nnef.write_tensor(file, weights.clip(-127, 127).astype(np.int8), quantized=True)
     lines += [f"{name} = {expression};" for name, expression in body.items()]
     (folder / "graph.nnef").write_text(
         "\n".join(["version 1.0;", f"graph tiny(x) -> ({list(body)[-1]}) {{", *lines, "}"])

@@ -108,6 +108,7 @@ def test_a_fifo_edited_away_comes_back(skip_model, skip_design):
         ("b", {"tile": 999}, "tile can be at most"),
         ("b", {"dsps": 999}, "dsps can be at most"),
         ("b", {"weights": "ddr", "pe": 2, "simd": 2, "taps": 9, "pixels": 1}, "DDR to keep up"),
+        ("b", {"weights": "ddr", "compressed": True, "taps": 5, "pixels": 1}, "to be compressed"),
         ("sum", {"weights": "ddr"}, "only convolutions"),
         ("b", {"buffer_pixels": 10**7}, "largest entry"),
     ],
@@ -147,3 +148,13 @@ def test_a_longer_tile_is_advised_only_where_there_are_pixels_for_it(tmp_path, n
     with pytest.raises(InputError, match="lower pe, simd or taps") as refusal:
         plan(model, given=given)
     assert ("raise tile" in str(refusal.value)) == advised
+
+
+@pytest.mark.parametrize(("spread", "compressed"), [(25, True), (None, False)])
+def test_weights_are_compressed_where_that_saves_bandwidth(tmp_path, spread, compressed):
+    filters = dict.fromkeys("fghk", (64, 64, 3, 3))
+    body = {"a": "conv(x, f)", "b": "conv(a, g)", "c": "conv(b, h)", "y": "conv(c, k)"}
+    model = write_model(tmp_path / "model", (1, 64, 2, 2), filters, body, spread=spread)
+    design = plan(model, lut=8000, bram36=3)
+    assert any(layer.compressed for layer in design.plan.layers.values()) == compressed
+    assert (design.estimate.interval_cycles < 4 * 64 * 64 * 9 / 7) == compressed

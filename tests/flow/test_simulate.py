@@ -307,3 +307,22 @@ def test_a_pruned_stream_is_compared_by_the_models_channels(tmp_path):
     assert flow.simulate(built.path).mismatches == 0
     change_a_weight(built.path, "c")
     assert flow.simulate(built.path).first_mismatch.position.endswith("channel 1")
+
+
+def test_compressed_weights_are_smaller_and_exact_at_the_predicted_rate(tmp_path):
+    model = tiny_models.write_model(
+        tmp_path / "model", (1, 64, 2, 2), {"f": (64, 64, 3, 3)}, {"y": "conv(x, f)"}, spread=25
+    )
+    plan = flow.build(model, tmp_path / "build", board="pynq-z2", fps=100).plan.model_dump()
+    sizes = []
+    for compressed in (False, True):
+        fold = {"pe": 2, "simd": 4, "tile": 4, "weights": "ddr", "compressed": compressed}
+        plan["layers"]["y"] = fold | {"buffer_pixels": 16}
+        (tmp_path / "plan.json").write_text(json.dumps(plan))
+        built = flow.build(model, tmp_path / "build", board="pynq-z2", plan=tmp_path / "plan.json")
+        sizes.append((built.deploy / "weights.bin").stat().st_size)
+        assert built.summary.ddr_bytes == pytest.approx(sizes[-1], rel=0.01)
+    assert sizes[1] < 0.86 * sizes[0]
+    assert flow.simulate(built.path, stall=0.5).mismatches == 0
+    result = flow.simulate(built.path)
+    assert (result.mismatches, result.interval_cycles) == (0, built.summary.interval_cycles)
