@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import islice, product
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ _LONGEST_TILE = 128
 _TILE_RATIO = 1.25
 _LEAST_DDR_SHARE = 30
 _WORTH_COMPRESSING = 0.95  # Of the bytes.
+_SAME_SIZE = 1.01
 _STREAMED_FOLDS = (1, 2, 4, 8, 16, 32)
 # Only the likeliest folds are costed in full: so many, and none much worse than the best.
 _SHAPES, _WORST_SHAPE = 6, 1.35
@@ -49,7 +50,7 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
     def __init__(self, layer: Conv | Depthwise) -> None:
         super().__init__(layer)
         self._weight_range = (int(layer.weights.min()), int(layer.weights.max()))
-        self._mean_bits: dict[int, float] = {}
+        self._mean_bits = cache(partial(_mean_bits, layer.weights))
 
     def folds(self, cycles: int) -> Iterator[Fold]:
         """With weights on chip, and no product in a DSP yet."""
@@ -130,17 +131,19 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
         most = self.products(fold).most_dsps
         if fold.dsps > most:
             raise ValueError(f"dsps can be at most {most} with these folds")
-        if fold.weights == "ddr" and fold.tile < self.least_tile(fold):
-            least = self.least_tile(fold)
-            longer = f", or raise tile to {least}" if least <= self.layer.output.pixels else ""
-            raise ValueError(f"for DDR to keep up, lower pe, simd or taps{longer}")
-        if fold.weights == "ddr" and fold.compressed and not self._compression(fold):
+        if fold.weights != "ddr":
+            return
+        self._check_tile(fold, self.least_tile(fold), "for DDR to keep up,")
+        if fold.compressed:
             if self.products(fold).field_bits > MOST_FIELD_BITS:
                 raise ValueError("its weights have too many bits, so compressed must be false")
-            raise ValueError(
-                f"to be compressed, pe x simd x taps must stay below {max(LANES)} x tile, and the "
-                "layer must have more than a few weights"
-            )
+            least = ceil_div(self._decoded(fold, max(LANES)).cycles, self.words(fold)[0])
+            self._check_tile(fold, least, "for its decoder to keep up, set compressed to false, or")
+
+    def _check_tile(self, fold: Fold, least: int, advice: str) -> None:
+        if fold.tile < least:
+            longer = f", or raise tile to {least}" if least <= self.layer.output.pixels else ""
+            raise ValueError(f"{advice} lower pe, simd or taps{longer}")
 
     def least_tile(self, fold: Fold) -> int:
         """The cycles that a word of weights takes to come from DDR."""
@@ -175,21 +178,21 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
             return 0
         if not (compression := self._compression(fold)):
             return self.groups(fold) * image_bytes(*self.words(fold))
-        bits, weights = compression.bits, self.layer.weights
-        if bits not in self._mean_bits:
-            self._mean_bits[bits] = float(PrefixCode.of(weights, bits).sizes(weights).mean())
-        return self.groups(fold) * compression.expected_bytes(self._mean_bits[bits])
+        mean_bits = self._mean_bits(compression.bits, self.products(fold).pairs_channels)
+        return self.groups(fold) * compression.expected_bytes(mean_bits)
 
     def _compression(self, fold: Fold) -> Compression | None:
         """With the fewest lanes that keep up. None if none do, or the fold asks for none."""
-        if fold.weights != "ddr" or not fold.compressed:
+        wanted = fold.weights == "ddr" and fold.compressed
+        if not wanted or self.products(fold).field_bits > MOST_FIELD_BITS:
             return None
-        depth, field_bits = self.words(fold)[0], self.products(fold).field_bits
-        for lanes in LANES if field_bits <= MOST_FIELD_BITS else ():
-            compression = Compression(depth * fold.pe * fold.taps * fold.simd, field_bits, lanes)
-            if compression.cycles <= depth * fold.tile:
-                return compression
-        return None
+        cycles = self.words(fold)[0] * fold.tile
+        choices = (self._decoded(fold, lanes) for lanes in LANES)
+        return next((choice for choice in choices if choice.cycles <= cycles), None)
+
+    def _decoded(self, fold: Fold, lanes: int) -> Compression:
+        fields = self.words(fold)[0] * fold.pe * fold.taps * fold.simd
+        return Compression(fields, self.products(fold).field_bits, lanes)
 
     def weight_resources(self, fold: Fold) -> Resources:
         if fold.weights == "ddr":
@@ -248,3 +251,14 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
     def _fields(self, fold: Fold, arranged: Ints) -> Ints:
         """The weights as they are stored: `[word, field]`."""
         return self.products(fold).fields(arranged).reshape(self.words(fold)[0], -1)
+
+
+def _mean_bits(weights: Ints, bits: int, paired: bool) -> float:
+    """Of a compressed weight, wherever its product is built.
+
+    The upper weight of a pair in a DSP lends to the lower, which spreads narrow weights out.
+    """
+    lent = weights.copy()
+    lent[1::2] -= paired & (weights[:-1:2] < 0)
+    plain, spread = (float(PrefixCode.of(w, bits).sizes(w).mean()) for w in (weights, lent))
+    return spread if spread > plain * _SAME_SIZE else plain

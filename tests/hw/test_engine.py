@@ -57,3 +57,31 @@ def test_compressed_weights_never_hold_the_engine_back(pe, simd, tile, least):
     circuit = MatrixCircuit(with_rounding(rng, layer))
     changes = {"compressed": True, "dsps": circuit.products(fold).most_dsps}
     check_circuit(circuit, fold.model_copy(update=changes), slack=None)
+
+
+def streamed(values, channels=64):
+    rng = np.random.default_rng(0)
+    source, output = Stream("x", 8, 8, 256, -128, 127), Stream("y", 8, 8, channels, -128, 127)
+    weights = rng.choice(values, (channels, 1, 1, 256))
+    layer = Conv((source,), output, Window(), np.zeros(256, np.int64), None, weights)
+    return MatrixCircuit(with_rounding(rng, layer))
+
+
+@pytest.mark.parametrize("values", [(-1, 1), (-1, 0, 1), (0,) * 9 + (-16, 15), range(-60, 90)])
+@pytest.mark.parametrize("dsps", [0, 2, 4])
+def test_no_compressed_image_outgrows_its_estimate(values, dsps):
+    circuit = streamed(values)
+    fold = Fold(pe=2, simd=4, tile=64, dsps=dsps, weights="ddr", compressed=True)
+    assert len(circuit.weight_image(fold)) <= circuit.ddr_bytes(fold) * 1.02
+
+
+@pytest.mark.parametrize(("pe", "simd", "tile"), [(2, 8, 4), (9, 14, 31), (1, 127, 32), (4, 4, 2)])
+def test_the_tile_that_is_advised_for_a_decoder_is_the_least(pe, simd, tile):
+    circuit = streamed(range(-127, 128), channels=9)
+    fields = {"pe": pe, "simd": simd, "weights": "ddr", "compressed": True}
+    with pytest.raises(ValueError, match="decoder") as refusal:
+        circuit.check(Fold(tile=tile, **fields))
+    advised = int(str(refusal.value).split()[-1])
+    circuit.check(Fold(tile=advised, **fields))
+    with pytest.raises(ValueError, match="decoder"):
+        circuit.check(Fold(tile=advised - 1, **fields))
