@@ -16,8 +16,8 @@ from nnef_fpga.hw.engine import Engine
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.hw.prefix_code import PrefixCode
 from nnef_fpga.hw.products import ProductArray, Products
+from nnef_fpga.hw.read_master import BEAT_BYTES
 from nnef_fpga.hw.weights import (
-    DDR_BEAT_BYTES,
     WeightFeed,
     WeightRom,
     image_bytes,
@@ -37,7 +37,7 @@ _LONGEST_TILE = 128
 _TILE_RATIO = 1.25
 _LEAST_DDR_SHARE = 30
 _WORTH_COMPRESSING = 0.95  # Of the bytes.
-_SAME_SIZE = 1.01
+_SAME_SIZE = 1.01  # Lending that adds less is left out of the estimate.
 _STREAMED_FOLDS = (1, 2, 4, 8, 16, 32)
 # Only the likeliest folds are costed in full: so many, and none much worse than the best.
 _SHAPES, _WORST_SHAPE = 6, 1.35
@@ -147,7 +147,7 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
 
     def least_tile(self, fold: Fold) -> int:
         """The cycles that a word of weights takes to come from DDR."""
-        return ceil_div(self.words(fold)[1], 8 * DDR_BEAT_BYTES)
+        return ceil_div(self.words(fold)[1], 8 * BEAT_BYTES)
 
     def sum_shape(self) -> Shape:
         return unsigned(self.requantization.accumulator_bits)

@@ -13,9 +13,8 @@ from nnef_fpga.hw.decompressor import Compression, Decompressor
 from nnef_fpga.hw.logic import counter, flagged, registered
 from nnef_fpga.hw.memory import rom, rom_resources
 from nnef_fpga.hw.plan import Storage
+from nnef_fpga.hw.read_master import BEAT_BYTES
 from nnef_fpga.quant.network import Ints
-
-DDR_BEAT_BYTES = 8
 
 
 def word_bytes(fields: Ints, bits: int) -> np.ndarray:
@@ -27,7 +26,7 @@ def word_bytes(fields: Ints, bits: int) -> np.ndarray:
 
 
 def image_bytes(depth: int, bits: int) -> int:
-    return ceil_div(depth * ceil_div(bits, 8), DDR_BEAT_BYTES) * DDR_BEAT_BYTES
+    return ceil_div(depth * ceil_div(bits, 8), BEAT_BYTES) * BEAT_BYTES
 
 
 def weight_rom_resources(depth: int, bits: int, storage: Storage) -> Resources:
@@ -41,7 +40,7 @@ def weight_feed_resources(depth: int, bits: int, compression: Compression | None
 
 def _cut(depth: int, bits: int, compression: Compression | None) -> dict[str, int]:
     """The converter that makes words, of bytes or of decompressed fields."""
-    unit, given = (compression.bits, compression.lanes) if compression else (8, DDR_BEAT_BYTES)
+    unit, given = (compression.bits, compression.lanes) if compression else (8, BEAT_BYTES)
     lanes = ceil_div(bits, unit)
     return {"channels": depth * lanes, "bits": unit, "lanes_in": given, "lanes_out": lanes}
 
@@ -78,7 +77,7 @@ class WeightFeed(wiring.Component):
         self._decompressor = decompressor
         self._cut = _cut(depth, bits, decompressor.compression if decompressor else None)
         super().__init__(
-            {"i": In(stream.Signature(8 * DDR_BEAT_BYTES)), "o": Out(stream.Signature(bits))}
+            {"i": In(stream.Signature(8 * BEAT_BYTES)), "o": Out(stream.Signature(bits))}
         )
 
     def elaborate(self, platform: object) -> Module:
