@@ -27,9 +27,9 @@ from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.quantize import quantized_files
 from nnef_fpga.flow.summary import Backend, summarize
 from nnef_fpga.flow.target import choose_target
+from nnef_fpga.hw.emit.rtl import generate
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import Manifest
-from nnef_fpga.hw.rtl import generate
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
 from nnef_fpga.quant.lower import lower

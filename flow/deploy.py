@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from nnef_fpga.boards import accelerator, vivado
 from nnef_fpga.boards.board import Board
 from nnef_fpga.hw.design import Design
+from nnef_fpga.hw.emit.rtl import Rtl
 from nnef_fpga.hw.manifest import TOP
-from nnef_fpga.hw.rtl import Rtl
 from nnef_fpga.quant import formats, reference
 from nnef_fpga.quant.network import IntegerNetwork, Ints, State, Stream, View
 

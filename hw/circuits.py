@@ -3,26 +3,26 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nnef_fpga.hw import ports
-from nnef_fpga.hw.add import AddCircuit
 from nnef_fpga.hw.block import Circuit
-from nnef_fpga.hw.channel_reduce import ChannelReduceCircuit
-from nnef_fpga.hw.concat import ConcatCircuit
-from nnef_fpga.hw.constant import ConstantCircuit, StateCircuit
-from nnef_fpga.hw.extremum import ExtremumCircuit
-from nnef_fpga.hw.global_pool import GlobalPoolCircuit
-from nnef_fpga.hw.matrix import MatrixCircuit
-from nnef_fpga.hw.multiply import MultiplyCircuit
-from nnef_fpga.hw.pool import PoolCircuit
-from nnef_fpga.hw.position_scale import PositionScaleCircuit
-from nnef_fpga.hw.receiver import ReceiveCircuit
-from nnef_fpga.hw.resample import ResampleCircuit, crop_first
-from nnef_fpga.hw.reshape import ReshapeCircuit
-from nnef_fpga.hw.select_channels import SelectChannelsCircuit
-from nnef_fpga.hw.sender import SendCircuit
-from nnef_fpga.hw.softmax import SoftmaxCircuit
-from nnef_fpga.hw.table import TableCircuit
-from nnef_fpga.hw.thinning import thin_first
+from nnef_fpga.hw.engine.matrix import MatrixCircuit
+from nnef_fpga.hw.engine.pool import PoolCircuit
+from nnef_fpga.hw.engine.thinning import thin_first
+from nnef_fpga.hw.movement.concat import ConcatCircuit
+from nnef_fpga.hw.movement.constant import ConstantCircuit, StateCircuit
+from nnef_fpga.hw.movement.resample import ResampleCircuit, crop_first
+from nnef_fpga.hw.movement.reshape import ReshapeCircuit
+from nnef_fpga.hw.movement.select_channels import SelectChannelsCircuit
+from nnef_fpga.hw.pipelines.add import AddCircuit
+from nnef_fpga.hw.pipelines.channel_reduce import ChannelReduceCircuit
+from nnef_fpga.hw.pipelines.extremum import ExtremumCircuit
+from nnef_fpga.hw.pipelines.global_pool import GlobalPoolCircuit
+from nnef_fpga.hw.pipelines.multiply import MultiplyCircuit
+from nnef_fpga.hw.pipelines.position_scale import PositionScaleCircuit
+from nnef_fpga.hw.pipelines.softmax import SoftmaxCircuit
+from nnef_fpga.hw.pipelines.table import TableCircuit
+from nnef_fpga.hw.shell import ports
+from nnef_fpga.hw.shell.receiver import ReceiveCircuit
+from nnef_fpga.hw.shell.sender import SendCircuit
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant import plugins
 

@@ -10,8 +10,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Circuit, L, Resources, Span, Timing, beats, ceil_div, signature
-from nnef_fpga.hw.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
 from nnef_fpga.hw.logic import counter, flagged, split
+from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
 from nnef_fpga.hw.plan import Fold
 
 

@@ -10,8 +10,8 @@ from block_bench import plain_view
 from nnef_fpga.boards.accelerator import Port
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.circuits import circuits
-from nnef_fpga.hw.constant import ConstantCircuit
 from nnef_fpga.hw.design import Design, Estimate
+from nnef_fpga.hw.movement.constant import ConstantCircuit
 from nnef_fpga.hw.plan import Budget, Fifo, Fold, LayerPlan, Plan
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.network import Stream

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnef_fpga.hw.matrix import MatrixCircuit
+from nnef_fpga.hw.engine.matrix import MatrixCircuit
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.accumulators import accumulator_bounds

@@ -19,8 +19,8 @@ from nnef_fpga.flow.files import write_files
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.plan_file import plan_text
 from nnef_fpga.hw.circuits import circuits
+from nnef_fpga.hw.engine.windowed import WindowedCircuit
 from nnef_fpga.hw.plan import LayerPlan
-from nnef_fpga.hw.windowed import WindowedCircuit
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.prune import prune
 

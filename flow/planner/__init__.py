@@ -14,8 +14,8 @@ from nnef_fpga.flow.planner.search import SLOWEST_CYCLES, Fit, Search
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.design import Design
+from nnef_fpga.hw.engine.windowed import WindowedCircuit
 from nnef_fpga.hw.plan import Budget, LayerPlan, Plan
-from nnef_fpga.hw.windowed import WindowedCircuit
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import Conv, Depthwise, IntegerNetwork
 from nnef_fpga.quant.prune import prune

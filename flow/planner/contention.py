@@ -15,7 +15,7 @@ import numpy as np
 
 from nnef_fpga.flow.planner.options import paced_cycles
 from nnef_fpga.hw.block import Circuit, beats
-from nnef_fpga.hw.fifo import fifo_capacity, fifo_lanes
+from nnef_fpga.hw.parts.fifo import fifo_capacity, fifo_lanes
 from nnef_fpga.hw.plan import LayerPlan
 from nnef_fpga.quant.network import Ints, State
 

@@ -3,7 +3,7 @@
 import difflib
 
 from nnef_fpga.flow.planner.estimate import Circuits, size_buffers
-from nnef_fpga.hw.matrix import MatrixCircuit
+from nnef_fpga.hw.engine.matrix import MatrixCircuit
 from nnef_fpga.hw.plan import Fifo, LayerPlan, Plan
 from nnef_fpga.quant.errors import InputError
 

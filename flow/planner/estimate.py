@@ -9,12 +9,12 @@ from nnef_fpga.flow.planner.contention import contended_cycles
 from nnef_fpga.flow.planner.options import paced_cycles
 from nnef_fpga.flow.planner.schedule import Buffers, Dataflow
 from nnef_fpga.hw.block import Circuit, Resources
-from nnef_fpga.hw.converter import converter_resources
 from nnef_fpga.hw.design import Estimate, LayerEstimate
-from nnef_fpga.hw.fifo import fifo_lanes, fifo_resources
-from nnef_fpga.hw.fork import fork_resources
+from nnef_fpga.hw.emit.top import overhead_resources
+from nnef_fpga.hw.parts.converter import converter_resources
+from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_resources
+from nnef_fpga.hw.parts.fork import fork_resources
 from nnef_fpga.hw.plan import Fold, LayerPlan
-from nnef_fpga.hw.top import overhead_resources
 
 Circuits = Mapping[str, Circuit[Any]]
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nnef_fpga.hw.block import Circuit, Resources, ceil_div
-from nnef_fpga.hw.converter import converter_resources
-from nnef_fpga.hw.matrix import MatrixCircuit
+from nnef_fpga.hw.ddr.read_master import CLIENT_BYTES_PER_CYCLE, read_master_resources
+from nnef_fpga.hw.engine.matrix import MatrixCircuit
+from nnef_fpga.hw.parts.converter import converter_resources
 from nnef_fpga.hw.plan import Fold
-from nnef_fpga.hw.read_master import CLIENT_BYTES_PER_CYCLE, read_master_resources
 from nnef_fpga.quant.network import Stream
 
 _SWITCHES = {

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.hw.block import Circuit, Timing, beats
-from nnef_fpga.hw.converter import converter_latency
-from nnef_fpga.hw.fifo import fifo_lanes, fifo_latency
+from nnef_fpga.hw.parts.converter import converter_latency
+from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_latency
 from nnef_fpga.hw.plan import Fold, LayerPlan
-from nnef_fpga.hw.ports import Receive
+from nnef_fpga.hw.shell.ports import Receive
 from nnef_fpga.quant.network import Ints, State, Windowed
 
 Times = NDArray[np.float64]

@@ -24,10 +24,10 @@ from nnef_fpga.flow.planner.program import Latency, Solution, choose, might_fit,
 from nnef_fpga.flow.planner.schedule import Buffers, lag_cycles
 from nnef_fpga.flow.planner.tiles import retiled
 from nnef_fpga.hw.block import Resources
-from nnef_fpga.hw.fifo import fifo_lanes, fifo_resources
-from nnef_fpga.hw.matrix import MatrixCircuit
+from nnef_fpga.hw.emit.top import overhead_resources
+from nnef_fpga.hw.engine.matrix import MatrixCircuit
+from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_resources
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
-from nnef_fpga.hw.top import overhead_resources
 from nnef_fpga.quant.network import State
 
 SLOWEST_CYCLES = 1 << 40

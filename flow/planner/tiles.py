@@ -20,8 +20,8 @@ from nnef_fpga.flow.planner.estimate import (
 )
 from nnef_fpga.flow.planner.options import paced_cycles
 from nnef_fpga.hw.block import Circuit, Resources, useful_folds
-from nnef_fpga.hw.fifo import fifo_lanes, fifo_resources
-from nnef_fpga.hw.matrix import MatrixCircuit
+from nnef_fpga.hw.engine.matrix import MatrixCircuit
+from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_resources
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
 
 _LUTS_A_DSP, _LUTS_A_BRAM36 = 75, 600

@@ -1,0 +1,4 @@
+"""Multipliers, adder trees, dividers and requantizers.
+
+May import: hw, hw.parts, quant.
+"""

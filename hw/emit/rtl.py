@@ -1,0 +1,58 @@
+"""From a design to the files of `rtl/`."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nnef_fpga.hw.ddr.read_master import BURST_BYTES
+from nnef_fpga.hw.design import Design
+from nnef_fpga.hw.emit.top import Accelerator
+from nnef_fpga.hw.emit.verilog import emit_all
+from nnef_fpga.hw.manifest import TOP, Image, Manifest
+
+_HASH_DIGITS = 32
+
+
+@dataclass(frozen=True)
+class Rtl:
+    files: dict[str, str]
+    """Verilog and memory files, by name."""
+    weights: bytes
+    """What the read master expects in DDR; empty if all weights are on chip."""
+    manifest: Manifest
+
+    @property
+    def design_hash(self) -> str:
+        """Covers `files` and `weights`. The hardware shows it in its registers."""
+        return self.manifest.design_hash
+
+
+def generate(design: Design) -> Rtl:
+    """The same design always gives the same files."""
+    weights, images = _lay_out_weights(design)
+    top = Accelerator(design, images)
+    components = top.components
+    files = emit_all(components)
+    modules = {name: files[f"{name}.v"] for name in components}
+    files[f"{TOP}.v"] = top.verilog(modules, "0" * _HASH_DIGITS)
+    design_hash = _hash(files, weights)
+    files[f"{TOP}.v"] = top.verilog(modules, design_hash)
+    manifest = Manifest(design_hash=design_hash, layers=top.layers)
+    return Rtl(dict(sorted(files.items())), weights, manifest)
+
+
+def _lay_out_weights(design: Design) -> tuple[bytes, dict[str, Image]]:
+    weights, images = bytearray(), {}
+    for name, circuit in design.circuits.items():
+        if image := circuit.weight_image(design.plan.layers[name]):
+            images[name] = Image(offset=len(weights), length=len(image))
+            weights += image + bytes(-len(image) % BURST_BYTES)
+    return bytes(weights), images
+
+
+def _hash(files: Mapping[str, str], weights: bytes) -> str:
+    digest = hashlib.sha256()
+    for name, text in sorted(files.items()):
+        digest.update(f"{name}\0{text}\0".encode())
+    digest.update(weights)
+    return digest.hexdigest()[:_HASH_DIGITS]

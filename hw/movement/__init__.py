@@ -1,0 +1,4 @@
+"""Layers that move codes and change none.
+
+May import: hw, hw.parts, quant.
+"""
