@@ -11,10 +11,10 @@ from typing import NoReturn
 
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
-from nnef_fpga.quant.lower.problems import Problem
 from nnef_fpga.quant.lower.scales import check_scales
 from nnef_fpga.quant.lower.structure import Structure
 from nnef_fpga.quant.lower.survey import Row, Survey, survey
+from nnef_fpga.quant.lower.values.problems import Problem
 from nnef_fpga.quant.lower.walk import Walk
 from nnef_fpga.quant.network import IntegerNetwork, Ints
 from nnef_fpga.quant.reference import evaluate, from_frames

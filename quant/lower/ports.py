@@ -9,10 +9,10 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.formats import ZeroPoint, code_range
-from nnef_fpga.quant.lower import layout
-from nnef_fpga.quant.lower.builder import Frame
-from nnef_fpga.quant.lower.functions import LOGICAL
-from nnef_fpga.quant.lower.layout import Index
+from nnef_fpga.quant.lower.values import layout
+from nnef_fpga.quant.lower.values.builder import Frame
+from nnef_fpga.quant.lower.values.functions import LOGICAL
+from nnef_fpga.quant.lower.values.layout import Index
 
 _SAME_AXES = (g.Elementwise, g.Pad, g.Slice, g.Tile, g.Concat, g.Pool, g.Debox)
 

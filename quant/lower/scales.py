@@ -3,7 +3,7 @@
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import ZeroPoint
-from nnef_fpga.quant.lower.problems import Problem
+from nnef_fpga.quant.lower.values.problems import Problem
 
 IMPLAUSIBLE_WEIGHT_SCALE = 4.0
 """With 8 bits, this step gives weights of 500, where trained ones seldom exceed 10."""

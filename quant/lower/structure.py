@@ -9,7 +9,7 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.formats import Format
-from nnef_fpga.quant.lower.problems import NeedsFormat, Problem, Refusal
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Problem, Refusal
 
 _NARROWER = "Give its tensors narrower formats, or one format for all channels"
 

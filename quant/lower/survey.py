@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.formats import Logarithmic, describe
-from nnef_fpga.quant.lower.problems import Problem
 from nnef_fpga.quant.lower.scales import inverted_scales
 from nnef_fpga.quant.lower.structure import Structure
+from nnef_fpga.quant.lower.values.problems import Problem
 from nnef_fpga.quant.lower.walk import Walk
 
 

@@ -11,32 +11,25 @@ import numpy as np
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.formats import code_range
-from nnef_fpga.quant.lower import (
-    constants,
-    finishing,
-    layout,
-    pooling,
-    ports,
-    products,
-    shapes,
-    upsampling,
-)
-from nnef_fpga.quant.lower.builder import Builder
-from nnef_fpga.quant.lower.custom import custom
-from nnef_fpga.quant.lower.elementwise import elementwise
-from nnef_fpga.quant.lower.expression import Ramp
-from nnef_fpga.quant.lower.formatting import (
+from nnef_fpga.quant.lower import finishing, ports
+from nnef_fpga.quant.lower.operations import pooling, products, shapes, upsampling
+from nnef_fpga.quant.lower.operations.custom import custom
+from nnef_fpga.quant.lower.operations.elementwise import elementwise
+from nnef_fpga.quant.lower.structure import Structure
+from nnef_fpga.quant.lower.values import constants, layout
+from nnef_fpga.quant.lower.values.builder import Builder
+from nnef_fpga.quant.lower.values.expression import Ramp
+from nnef_fpga.quant.lower.values.formatting import (
     apply_format,
     codes_of,
     from_stream,
     stream_of,
     streamed,
 )
-from nnef_fpga.quant.lower.grid import Grid
-from nnef_fpga.quant.lower.problems import NeedsFormat, Problem, Refusal, TooCoarse
-from nnef_fpga.quant.lower.rounding import round_to
-from nnef_fpga.quant.lower.structure import Structure
-from nnef_fpga.quant.lower.value import Operand, Value, settle, settle_naturally
+from nnef_fpga.quant.lower.values.grid import Grid
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Problem, Refusal, TooCoarse
+from nnef_fpga.quant.lower.values.rounding import round_to
+from nnef_fpga.quant.lower.values.value import Operand, Value, settle, settle_naturally
 from nnef_fpga.quant.network import IntegerNetwork, View
 
 Rule = Callable[[Builder, Any, Sequence[Operand], g.Tensor], Operand]

@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from nnef_fpga.quant.lower.functions import FUNCTIONS, LOGICAL, compute, enclose
+from nnef_fpga.quant.lower.values.functions import FUNCTIONS, LOGICAL, compute, enclose
 
 BINARY = {"add", "sub", "mul", "div", "pow", "min", "max"} | LOGICAL - {"not"}
 POINTS = [-700, -3, -1.5, -1, -0.5, -(2.0**-40), 0, 0.25, 0.5, 1, 1.5625, 2, 40]

@@ -14,7 +14,7 @@ import mpmath
 import numpy as np
 
 from nnef_fpga.quant.formats import Reals
-from nnef_fpga.quant.lower.rationals import Number, column, floats, number
+from nnef_fpga.quant.lower.values.rationals import Number, column, floats, number
 
 DIGITS = 60
 ERROR = 2.0**-48

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.quant.formats import MinMax, ZeroPoint, code_range
-from nnef_fpga.quant.lower import functions
-from nnef_fpga.quant.lower.expression import Ramp
-from nnef_fpga.quant.lower.functions import Interval
-from nnef_fpga.quant.lower.problems import Refusal
-from nnef_fpga.quant.lower.rationals import Column, Number, column, compact, floats, take
+from nnef_fpga.quant.lower.values import functions
+from nnef_fpga.quant.lower.values.expression import Ramp
+from nnef_fpga.quant.lower.values.functions import Interval
+from nnef_fpga.quant.lower.values.problems import Refusal
+from nnef_fpga.quant.lower.values.rationals import Column, Number, column, compact, floats, take
 from nnef_fpga.quant.network import Ints, Stream
 
 

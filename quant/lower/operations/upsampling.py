@@ -8,19 +8,16 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
-from nnef_fpga.quant.lower import layout
-from nnef_fpga.quant.lower.builder import Builder, check_width, frame_of, magnitude
-from nnef_fpga.quant.lower.carrying import carry
-from nnef_fpga.quant.lower.elementwise import total
-from nnef_fpga.quant.lower.expression import Ramp, combine, fixed
-from nnef_fpga.quant.lower.formatting import streamed
-from nnef_fpga.quant.lower.layout import Index
-from nnef_fpga.quant.lower.products import Filter, convolve, data_and_weights, filter_of, ones
-from nnef_fpga.quant.lower.rationals import common_unit, nearest, spread
-from nnef_fpga.quant.lower.routing import route
-from nnef_fpga.quant.lower.shapes import with_padding
-from nnef_fpga.quant.lower.value import Operand, Value, arrange
-from nnef_fpga.quant.lower.windows import (
+from nnef_fpga.quant.lower.operations.elementwise import total
+from nnef_fpga.quant.lower.operations.products import (
+    Filter,
+    convolve,
+    data_and_weights,
+    filter_of,
+    ones,
+)
+from nnef_fpga.quant.lower.operations.shapes import with_padding
+from nnef_fpga.quant.lower.operations.windows import (
     Pair,
     index_from,
     pair,
@@ -30,6 +27,15 @@ from nnef_fpga.quant.lower.windows import (
     sweep,
     window_of,
 )
+from nnef_fpga.quant.lower.values import layout
+from nnef_fpga.quant.lower.values.builder import Builder, check_width, frame_of, magnitude
+from nnef_fpga.quant.lower.values.carrying import carry
+from nnef_fpga.quant.lower.values.expression import Ramp, combine, fixed
+from nnef_fpga.quant.lower.values.formatting import streamed
+from nnef_fpga.quant.lower.values.layout import Index
+from nnef_fpga.quant.lower.values.rationals import common_unit, nearest, spread
+from nnef_fpga.quant.lower.values.routing import route
+from nnef_fpga.quant.lower.values.value import Operand, Value, arrange
 
 
 def deconv(

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnef_fpga.quant import network as net
-from nnef_fpga.quant.lower.builder import Builder, Frame, frame_of
-from nnef_fpga.quant.lower.layout import PADDING, Index, is_identity
-from nnef_fpga.quant.lower.problems import Refusal
+from nnef_fpga.quant.lower.values.builder import Builder, Frame, frame_of
+from nnef_fpga.quant.lower.values.layout import PADDING, Index, is_identity
+from nnef_fpga.quant.lower.values.problems import Refusal
 from nnef_fpga.quant.network import Ints, Stream
 
 

@@ -8,15 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from nnef_fpga.quant.graph import Shape
-from nnef_fpga.quant.lower import expression as ex
-from nnef_fpga.quant.lower import layout
-from nnef_fpga.quant.lower.builder import Builder, Frame, frame_of
-from nnef_fpga.quant.lower.carrying import carry, carry_with_fill
-from nnef_fpga.quant.lower.constants import Known
-from nnef_fpga.quant.lower.expression import Expression
-from nnef_fpga.quant.lower.layout import Index
-from nnef_fpga.quant.lower.rationals import take
-from nnef_fpga.quant.lower.routing import route
+from nnef_fpga.quant.lower.values import expression as ex
+from nnef_fpga.quant.lower.values import layout
+from nnef_fpga.quant.lower.values.builder import Builder, Frame, frame_of
+from nnef_fpga.quant.lower.values.carrying import carry, carry_with_fill
+from nnef_fpga.quant.lower.values.constants import Known
+from nnef_fpga.quant.lower.values.expression import Expression
+from nnef_fpga.quant.lower.values.layout import Index
+from nnef_fpga.quant.lower.values.rationals import take
+from nnef_fpga.quant.lower.values.routing import route
 
 FLAT_CHANNELS = 256
 """Up to so many elements, parameters for each cost less than a transposition."""

@@ -9,16 +9,16 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.formats import Format
-from nnef_fpga.quant.lower import constants, layout
-from nnef_fpga.quant.lower.builder import Builder
-from nnef_fpga.quant.lower.carrying import carry
-from nnef_fpga.quant.lower.constants import Known
-from nnef_fpga.quant.lower.expression import Ramp
-from nnef_fpga.quant.lower.formatting import apply_format, send
-from nnef_fpga.quant.lower.layout import Index
-from nnef_fpga.quant.lower.rationals import compact, spread
-from nnef_fpga.quant.lower.routing import concatenate
-from nnef_fpga.quant.lower.value import Operand, Value, arrange, settle_naturally
+from nnef_fpga.quant.lower.values import constants, layout
+from nnef_fpga.quant.lower.values.builder import Builder
+from nnef_fpga.quant.lower.values.carrying import carry
+from nnef_fpga.quant.lower.values.constants import Known
+from nnef_fpga.quant.lower.values.expression import Ramp
+from nnef_fpga.quant.lower.values.formatting import apply_format, send
+from nnef_fpga.quant.lower.values.layout import Index
+from nnef_fpga.quant.lower.values.rationals import compact, spread
+from nnef_fpga.quant.lower.values.routing import concatenate
+from nnef_fpga.quant.lower.values.value import Operand, Value, arrange, settle_naturally
 
 
 def moved(operand: Operand, move: Callable[[Index], Index]) -> Operand:

@@ -9,18 +9,7 @@ import numpy as np
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.formats import Logarithmic
-from nnef_fpga.quant.lower import constants, functions, layout
-from nnef_fpga.quant.lower.builder import Builder, check_width, frame_of, magnitude
-from nnef_fpga.quant.lower.carrying import carry
-from nnef_fpga.quant.lower.constants import Known
-from nnef_fpga.quant.lower.expression import Expression, Ramp, columns, kinds
-from nnef_fpga.quant.lower.formatting import streamed
-from nnef_fpga.quant.lower.grid import grid_of
-from nnef_fpga.quant.lower.layout import Index
-from nnef_fpga.quant.lower.problems import NeedsFormat, Refusal
-from nnef_fpga.quant.lower.rationals import column, is_whole, nearest, spread
-from nnef_fpga.quant.lower.value import Operand, Value, arrange
-from nnef_fpga.quant.lower.windows import (
+from nnef_fpga.quant.lower.operations.windows import (
     Sweep,
     index_from,
     pair,
@@ -30,6 +19,17 @@ from nnef_fpga.quant.lower.windows import (
     sweep,
     window_of,
 )
+from nnef_fpga.quant.lower.values import constants, functions, layout
+from nnef_fpga.quant.lower.values.builder import Builder, check_width, frame_of, magnitude
+from nnef_fpga.quant.lower.values.carrying import carry
+from nnef_fpga.quant.lower.values.constants import Known
+from nnef_fpga.quant.lower.values.expression import Expression, Ramp, columns, kinds
+from nnef_fpga.quant.lower.values.formatting import streamed
+from nnef_fpga.quant.lower.values.grid import grid_of
+from nnef_fpga.quant.lower.values.layout import Index
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
+from nnef_fpga.quant.lower.values.rationals import column, is_whole, nearest, spread
+from nnef_fpga.quant.lower.values.value import Operand, Value, arrange
 
 SOFTMAX_INPUT_BITS = 16
 

@@ -9,11 +9,11 @@ import numpy as np
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import plugins
 from nnef_fpga.quant.formats import Format, code_range
-from nnef_fpga.quant.lower import layout
-from nnef_fpga.quant.lower.builder import Builder
-from nnef_fpga.quant.lower.formatting import codes_of, from_stream, stream_of
-from nnef_fpga.quant.lower.problems import NeedsFormat, Refusal
-from nnef_fpga.quant.lower.value import Operand, Value, settle
+from nnef_fpga.quant.lower.values import layout
+from nnef_fpga.quant.lower.values.builder import Builder
+from nnef_fpga.quant.lower.values.formatting import codes_of, from_stream, stream_of
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
+from nnef_fpga.quant.lower.values.value import Operand, Value, settle
 from nnef_fpga.quant.network import CustomLayer
 
 

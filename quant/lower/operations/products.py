@@ -9,17 +9,7 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
-from nnef_fpga.quant.lower import constants, layout
-from nnef_fpga.quant.lower.builder import Builder, check_width, magnitude
-from nnef_fpga.quant.lower.constants import Known
-from nnef_fpga.quant.lower.expression import Ramp
-from nnef_fpga.quant.lower.formatting import streamed
-from nnef_fpga.quant.lower.layout import Index
-from nnef_fpga.quant.lower.problems import NeedsFormat, Refusal
-from nnef_fpga.quant.lower.rationals import Column, column, common_unit, compact, spread
-from nnef_fpga.quant.lower.routing import concatenate
-from nnef_fpga.quant.lower.value import Operand, Value
-from nnef_fpga.quant.lower.windows import (
+from nnef_fpga.quant.lower.operations.windows import (
     Sweep,
     index_from,
     pair,
@@ -28,6 +18,16 @@ from nnef_fpga.quant.lower.windows import (
     sweep,
     window_of,
 )
+from nnef_fpga.quant.lower.values import constants, layout
+from nnef_fpga.quant.lower.values.builder import Builder, check_width, magnitude
+from nnef_fpga.quant.lower.values.constants import Known
+from nnef_fpga.quant.lower.values.expression import Ramp
+from nnef_fpga.quant.lower.values.formatting import streamed
+from nnef_fpga.quant.lower.values.layout import Index
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
+from nnef_fpga.quant.lower.values.rationals import Column, column, common_unit, compact, spread
+from nnef_fpga.quant.lower.values.routing import concatenate
+from nnef_fpga.quant.lower.values.value import Operand, Value
 from nnef_fpga.quant.network import Ints
 
 DENSE_WASTE = 2048

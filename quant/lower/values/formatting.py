@@ -6,15 +6,15 @@ from fractions import Fraction
 import numpy as np
 
 from nnef_fpga.quant.formats import Format, Logarithmic, code_range, least_exponent
-from nnef_fpga.quant.lower import constants
-from nnef_fpga.quant.lower.builder import Builder
-from nnef_fpga.quant.lower.constants import Known
-from nnef_fpga.quant.lower.expression import Expression, Fixed, Ramp, combine, fixed
-from nnef_fpga.quant.lower.grid import Grid, grid_of
-from nnef_fpga.quant.lower.layout import Index, place
-from nnef_fpga.quant.lower.rounding import round_to
-from nnef_fpga.quant.lower.routing import constant
-from nnef_fpga.quant.lower.value import Operand, Value, align_with, settle_naturally
+from nnef_fpga.quant.lower.values import constants
+from nnef_fpga.quant.lower.values.builder import Builder
+from nnef_fpga.quant.lower.values.constants import Known
+from nnef_fpga.quant.lower.values.expression import Expression, Fixed, Ramp, combine, fixed
+from nnef_fpga.quant.lower.values.grid import Grid, grid_of
+from nnef_fpga.quant.lower.values.layout import Index, place
+from nnef_fpga.quant.lower.values.rounding import round_to
+from nnef_fpga.quant.lower.values.routing import constant
+from nnef_fpga.quant.lower.values.value import Operand, Value, align_with, settle_naturally
 from nnef_fpga.quant.network import Stream
 
 

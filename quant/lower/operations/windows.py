@@ -7,13 +7,13 @@ from fractions import Fraction
 import numpy as np
 
 from nnef_fpga.quant.graph import Border, Sliding
-from nnef_fpga.quant.lower import layout
-from nnef_fpga.quant.lower.builder import Builder
-from nnef_fpga.quant.lower.carrying import carry, carry_with_fill
-from nnef_fpga.quant.lower.expression import Expression, Ramp
-from nnef_fpga.quant.lower.layout import Index
-from nnef_fpga.quant.lower.problems import Refusal
-from nnef_fpga.quant.lower.value import Value, arrange
+from nnef_fpga.quant.lower.values import layout
+from nnef_fpga.quant.lower.values.builder import Builder
+from nnef_fpga.quant.lower.values.carrying import carry, carry_with_fill
+from nnef_fpga.quant.lower.values.expression import Expression, Ramp
+from nnef_fpga.quant.lower.values.layout import Index
+from nnef_fpga.quant.lower.values.problems import Refusal
+from nnef_fpga.quant.lower.values.value import Value, arrange
 from nnef_fpga.quant.network import Ints, Window
 
 Pair = tuple[int, int]

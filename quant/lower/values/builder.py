@@ -8,7 +8,7 @@ import numpy as np
 
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.accumulators import accumulator_bounds
-from nnef_fpga.quant.lower.problems import NeedsFormat
+from nnef_fpga.quant.lower.values.problems import NeedsFormat
 from nnef_fpga.quant.network import Layer, Stream
 
 Frame = tuple[int, int, int]

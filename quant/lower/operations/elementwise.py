@@ -10,20 +10,20 @@ import numpy as np
 
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.graph import Elementwise, Shape, Tensor
-from nnef_fpga.quant.lower import constants
-from nnef_fpga.quant.lower import expression as ex
-from nnef_fpga.quant.lower.builder import Builder, check_width, frame_of, magnitude
-from nnef_fpga.quant.lower.carrying import carry
-from nnef_fpga.quant.lower.constants import Known
-from nnef_fpga.quant.lower.expression import Expression, Fixed, Ramp
-from nnef_fpga.quant.lower.formatting import send
-from nnef_fpga.quant.lower.functions import FUNCTIONS
-from nnef_fpga.quant.lower.grid import Grid
-from nnef_fpga.quant.lower.layout import Index
-from nnef_fpga.quant.lower.problems import NeedsFormat, Refusal
-from nnef_fpga.quant.lower.rationals import common_units, compact, is_finite, spread
-from nnef_fpga.quant.lower.rounding import round_to
-from nnef_fpga.quant.lower.value import (
+from nnef_fpga.quant.lower.values import constants
+from nnef_fpga.quant.lower.values import expression as ex
+from nnef_fpga.quant.lower.values.builder import Builder, check_width, frame_of, magnitude
+from nnef_fpga.quant.lower.values.carrying import carry
+from nnef_fpga.quant.lower.values.constants import Known
+from nnef_fpga.quant.lower.values.expression import Expression, Fixed, Ramp
+from nnef_fpga.quant.lower.values.formatting import send
+from nnef_fpga.quant.lower.values.functions import FUNCTIONS
+from nnef_fpga.quant.lower.values.grid import Grid
+from nnef_fpga.quant.lower.values.layout import Index
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
+from nnef_fpga.quant.lower.values.rationals import common_units, compact, is_finite, spread
+from nnef_fpga.quant.lower.values.rounding import round_to
+from nnef_fpga.quant.lower.values.value import (
     Operand,
     Value,
     align_with,

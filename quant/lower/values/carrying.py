@@ -5,12 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnef_fpga.quant.lower import expression as ex
-from nnef_fpga.quant.lower.builder import Builder
-from nnef_fpga.quant.lower.expression import Expression, Ramp
-from nnef_fpga.quant.lower.grid import Grid
-from nnef_fpga.quant.lower.problems import NeedsFormat
-from nnef_fpga.quant.lower.rationals import (
+from nnef_fpga.quant.lower.values import expression as ex
+from nnef_fpga.quant.lower.values.builder import Builder
+from nnef_fpga.quant.lower.values.expression import Expression, Ramp
+from nnef_fpga.quant.lower.values.grid import Grid
+from nnef_fpga.quant.lower.values.problems import NeedsFormat
+from nnef_fpga.quant.lower.values.rationals import (
     Column,
     column,
     common_unit,
@@ -21,7 +21,7 @@ from nnef_fpga.quant.lower.rationals import (
     nearest,
     spread,
 )
-from nnef_fpga.quant.lower.rounding import TABLE_BITS, round_to
+from nnef_fpga.quant.lower.values.rounding import TABLE_BITS, round_to
 from nnef_fpga.quant.network import Ints
 
 CARRIED_BITS = 32

@@ -6,12 +6,12 @@ from fractions import Fraction
 import numpy as np
 
 from nnef_fpga.quant import network as net
-from nnef_fpga.quant.lower import expression as ex
-from nnef_fpga.quant.lower.builder import Builder, frame_of
-from nnef_fpga.quant.lower.expression import Apply, Expression, Ramp
-from nnef_fpga.quant.lower.grid import Grid
-from nnef_fpga.quant.lower.problems import NeedsFormat, TooCoarse
-from nnef_fpga.quant.lower.rationals import column, spread, take
+from nnef_fpga.quant.lower.values import expression as ex
+from nnef_fpga.quant.lower.values.builder import Builder, frame_of
+from nnef_fpga.quant.lower.values.expression import Apply, Expression, Ramp
+from nnef_fpga.quant.lower.values.grid import Grid
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, TooCoarse
+from nnef_fpga.quant.lower.values.rationals import column, spread, take
 from nnef_fpga.quant.network import Ints, Stream, bits_for
 
 TABLE_BITS = 10

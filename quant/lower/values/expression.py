@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.quant.lower import functions
-from nnef_fpga.quant.lower.functions import Interval
-from nnef_fpga.quant.lower.rationals import Column, Number, column, compact, floats, is_finite, take
+from nnef_fpga.quant.lower.values import functions
+from nnef_fpga.quant.lower.values.functions import Interval
+from nnef_fpga.quant.lower.values.rationals import (
+    Column,
+    Number,
+    column,
+    compact,
+    floats,
+    is_finite,
+    take,
+)
 from nnef_fpga.quant.network import Ints, Stream
 
 

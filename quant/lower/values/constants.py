@@ -11,10 +11,17 @@ from numpy.typing import NDArray
 from nnef_fpga.quant import formats
 from nnef_fpga.quant.formats import Format, Logarithmic, Reals
 from nnef_fpga.quant.graph import Shape, Tensor
-from nnef_fpga.quant.lower.functions import ERROR
-from nnef_fpga.quant.lower.grid import grid_of
-from nnef_fpga.quant.lower.problems import NeedsFormat, Refusal
-from nnef_fpga.quant.lower.rationals import Column, column, common_unit, floats, is_finite, nearest
+from nnef_fpga.quant.lower.values.functions import ERROR
+from nnef_fpga.quant.lower.values.grid import grid_of
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
+from nnef_fpga.quant.lower.values.rationals import (
+    Column,
+    column,
+    common_unit,
+    floats,
+    is_finite,
+    nearest,
+)
 from nnef_fpga.quant.network import Ints
 
 UNFORMATTED_WEIGHT_BITS = 16

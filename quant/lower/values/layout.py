@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.quant.graph import Border, Shape
-from nnef_fpga.quant.lower.builder import Frame
+from nnef_fpga.quant.lower.values.builder import Frame
 
 Index = NDArray[Any]
 
