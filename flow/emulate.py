@@ -7,7 +7,7 @@ from nnef_fpga.flow.deploy import NOTEBOOK
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder import open_folder
 from nnef_fpga.flow.progress import Progress, silent
-from nnef_fpga.sim import emulate as simulated
+from nnef_fpga.sim.emulated import launch as simulated
 
 
 def emulate(directory: StrPath, command: Sequence[str] = (), progress: Progress = silent) -> int:

@@ -21,13 +21,14 @@ from nnef_fpga.hw.manifest import Beats, LayerPart
 from nnef_fpga.hw.plan import Entry
 from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.quant.network import IntegerNetwork, Ints
-from nnef_fpga.sim import hls, sources, tools, verilator
-from nnef_fpga.sim.comparison import Mismatch
-from nnef_fpga.sim.expected import Expected
-from nnef_fpga.sim.harness import DesignError, Harness, LoadError
-from nnef_fpga.sim.layers import LayerCheck, check_layer
-from nnef_fpga.sim.probes import LayerProfile
-from nnef_fpga.sim.simulate import Measurement, measure
+from nnef_fpga.sim import sources, tools
+from nnef_fpga.sim.checking.comparison import Mismatch
+from nnef_fpga.sim.checking.expected import Expected
+from nnef_fpga.sim.rtl import hls, verilator
+from nnef_fpga.sim.rtl.harness import DesignError, Harness, LoadError
+from nnef_fpga.sim.rtl.layers import LayerCheck, check_layer
+from nnef_fpga.sim.rtl.probes import LayerProfile
+from nnef_fpga.sim.rtl.simulate import Measurement, measure
 
 WAVES = "waves"
 _AGAIN = 'Run "nnef-fpga build" again.'

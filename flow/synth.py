@@ -13,8 +13,8 @@ from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.hw.manifest import TOP, Manifest
 from nnef_fpga.hw.plan import Entry
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.sim.route import PART, route
-from nnef_fpga.sim.synth import PathStep, Usage, count
+from nnef_fpga.sim.synthesis.ecp5 import PART, route
+from nnef_fpga.sim.synthesis.synth import PathStep, Usage, count
 
 SHARED = "(shared)"
 """Stands for the layer of what belongs to none: the registers and the read master."""

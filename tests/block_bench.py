@@ -10,7 +10,7 @@ from amaranth.sim import Simulator
 from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.quant.network import Constant, IntegerNetwork, State, Stream, View
 from nnef_fpga.quant.reference import evaluate
-from nnef_fpga.sim.beats import from_beats, to_beats
+from nnef_fpga.sim.checking.beats import from_beats, to_beats
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from nnef_fpga.flow.figures import number
 if TYPE_CHECKING:
     from nnef_fpga.flow.summary import Summary
     from nnef_fpga.flow.synth import Synthesis
-    from nnef_fpga.sim.probes import LayerProfile
+    from nnef_fpga.sim.rtl.probes import LayerProfile
 
 _COUNTS = {"lut": "LUT", "lutram": "LUT RAM", "ff": "FF", "dsp": "DSP", "bram36": "BRAM36"}
 

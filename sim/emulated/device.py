@@ -18,7 +18,7 @@ from nnef_fpga.boards import accelerator
 from nnef_fpga.sim.emulated import SETTINGS_VARIABLE
 from nnef_fpga.sim.emulated.dma import Dma
 from nnef_fpga.sim.emulated.memory import Memory
-from nnef_fpga.sim.harness import Harness
+from nnef_fpga.sim.rtl.harness import Harness
 
 _CYCLES_A_READ = 500
 _CONTIGUOUS_BYTES = {"zynq-7000": 128 << 20, "zynq-ultrascale+": 512 << 20}

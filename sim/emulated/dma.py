@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnef_fpga.sim.emulated.memory import Memory
-from nnef_fpga.sim.harness import Harness
+from nnef_fpga.sim.rtl.harness import Harness
 
 INTERNAL_ERROR, SLAVE_ERROR, DECODE_ERROR = 0x10, 0x20, 0x40
 

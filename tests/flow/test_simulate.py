@@ -12,8 +12,8 @@ from command_line import cli, cli_json
 from nnef_fpga import flow
 from nnef_fpga.flow.folder import open_folder
 from nnef_fpga.quant.errors import CheckError, InputError
-from nnef_fpga.sim import verilator
-from nnef_fpga.sim.harness import Harness
+from nnef_fpga.sim.rtl import verilator
+from nnef_fpga.sim.rtl.harness import Harness
 
 WIDTH, HEIGHT = 22, 4
 

@@ -6,8 +6,8 @@ from command_line import cli_json
 
 from nnef_fpga import flow
 from nnef_fpga.quant.errors import CheckError, InputError
-from nnef_fpga.sim.route import route
-from nnef_fpga.sim.synth import Usage
+from nnef_fpga.sim.synthesis.ecp5 import route
+from nnef_fpga.sim.synthesis.synth import Usage
 
 PRODUCTS = """
 module top(input clk, input [7:0] a, output reg [15:0] y);

@@ -11,7 +11,7 @@ from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.emit.verilog import emit
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.network import Linear, Stream
-from nnef_fpga.sim.synth import count
+from nnef_fpga.sim.synthesis.synth import count
 
 RANDOM = np.random.default_rng(0).uniform(0.0004, 0.003, 24).tolist()
 CASES = [

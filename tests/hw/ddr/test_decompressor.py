@@ -9,7 +9,7 @@ from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.ddr.decompressor import LANES, MOST_FIELD_BITS, Compression, Decompressor
 from nnef_fpga.hw.ddr.prefix_code import PrefixCode
 from nnef_fpga.hw.emit.verilog import emit
-from nnef_fpga.sim.synth import count
+from nnef_fpga.sim.synthesis.synth import count
 
 IMAGES = 3
 

@@ -14,8 +14,9 @@ from nnef_fpga.hw.plan import Fold
 from nnef_fpga.hw.shell.registers import Register
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.network import Stream
-from nnef_fpga.sim import layers, sources, tools, verilator
-from nnef_fpga.sim.harness import Harness
+from nnef_fpga.sim import sources, tools
+from nnef_fpga.sim.rtl import layers, verilator
+from nnef_fpga.sim.rtl.harness import Harness
 
 
 def test_the_axi_ports_with_pauses_on_every_channel(tmp_path):

@@ -8,7 +8,7 @@ from side_by_side import SideBySide
 from nnef_fpga.hw.emit.verilog import emit
 from nnef_fpga.hw.engine.products import ProductArray, Products
 from nnef_fpga.quant.network import Stream
-from nnef_fpga.sim.synth import count
+from nnef_fpga.sim.synthesis.synth import count
 
 SUM_BITS = 32
 

@@ -13,7 +13,7 @@ from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.accumulators import accumulator_bounds
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.sim import hls
+from nnef_fpga.sim.rtl import hls
 
 pytest.importorskip("hls4ml")
 

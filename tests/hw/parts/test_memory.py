@@ -1,7 +1,7 @@
 import pytest
 
 from nnef_fpga.hw.parts.memory import ram_resources
-from nnef_fpga.sim.synth import count
+from nnef_fpga.sim.synthesis.synth import count
 
 RAM = """
 module top(input clk, e, input [15:0] a, r, input [{top}:0] d, output reg [{top}:0] q);

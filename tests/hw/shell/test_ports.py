@@ -16,7 +16,7 @@ from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.hw.plan import Budget, Fold
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import GlobalPool, Stream
-from nnef_fpga.sim.beats import from_beats, to_beats
+from nnef_fpga.sim.checking.beats import from_beats, to_beats
 
 FRAMES = 3
 RANGES = [(-128, 127), (0, 255), (-2, 1), (0, 300), (-(2**20), 2**20), (0, 2**32 - 1)]

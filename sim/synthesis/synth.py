@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnef_fpga.sim import netlist, sources, tools
+from nnef_fpga.sim import sources, tools
+from nnef_fpga.sim.synthesis import netlist
 
 _LOGIC_LUTS = {f"LUT{inputs}": 1 for inputs in range(1, 7)} | {"INV": 1}
 _MEMORY_LUTS = (

@@ -15,10 +15,11 @@ from nnef_fpga import boards
 from nnef_fpga.boards import accelerator
 from nnef_fpga.hw.manifest import Manifest
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.sim import pynq_environment, tools, verilator
-from nnef_fpga.sim.emulated import SETTINGS_VARIABLE
-from nnef_fpga.sim.handoff import handoff
-from nnef_fpga.sim.harness import Harness, LoadError
+from nnef_fpga.sim import tools
+from nnef_fpga.sim.emulated import SETTINGS_VARIABLE, pynq_environment
+from nnef_fpga.sim.emulated.handoff import handoff
+from nnef_fpga.sim.rtl import verilator
+from nnef_fpga.sim.rtl.harness import Harness, LoadError
 
 _HERE = Path(__file__).parent
 
@@ -44,9 +45,9 @@ def emulate(
         # Only these two of our packages come into view; our libraries would hide pynq's own.
         session = Path(scratch)
         (session / "nnef_fpga").mkdir()
-        (session / "nnef_fpga/sim").symlink_to(_HERE)
+        (session / "nnef_fpga/sim").symlink_to(_HERE.parent)
         (session / "nnef_fpga/boards").symlink_to(Path(boards.__file__).parent)
-        shutil.copy(_HERE / "emulated/startup.py", session / "sitecustomize.py")
+        shutil.copy(_HERE / "startup.py", session / "sitecustomize.py")
         board = metadata["board"]
         (session / "system.hwh").write_text(handoff(board["family"], metadata["clock_mhz"]))
         paths = {"library": library, "rtl": rtl, "handoff": session / "system.hwh"}

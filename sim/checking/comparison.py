@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.quant.network import Ints
-from nnef_fpga.sim.beats import from_rows
-from nnef_fpga.sim.expected import Expected
+from nnef_fpga.sim.checking.beats import from_rows
+from nnef_fpga.sim.checking.expected import Expected
 
 
 @dataclass(frozen=True)

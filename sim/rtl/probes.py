@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.hw.manifest import Manifest
-from nnef_fpga.sim.harness import Counters, Harness
+from nnef_fpga.sim.rtl.harness import Counters, Harness
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from nnef_fpga.hw.manifest import Manifest
 from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.quant.network import Ints
 from nnef_fpga.sim import tools
-from nnef_fpga.sim.comparison import Comparison, Mismatch
-from nnef_fpga.sim.expected import Expected
-from nnef_fpga.sim.harness import BEAT, Harness
-from nnef_fpga.sim.probes import LayerProfile, Probes
+from nnef_fpga.sim.checking.comparison import Comparison, Mismatch
+from nnef_fpga.sim.checking.expected import Expected
+from nnef_fpga.sim.rtl.harness import BEAT, Harness
+from nnef_fpga.sim.rtl.probes import LayerProfile, Probes
 
 _CONTROL, _STATUS, _FRAMES, _WEIGHTS_ADDRESS = 0x04, 0x08, 0x0C, 0x30
 _START, _BUSY, _READ_ERROR = 1, 1, 4

@@ -15,9 +15,10 @@ import numpy as np
 from nnef_fpga.hw.manifest import LayerPart
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import Ints
-from nnef_fpga.sim import sources, tools, verilator
-from nnef_fpga.sim.beats import from_beats, to_beats
-from nnef_fpga.sim.comparison import first_mismatch
+from nnef_fpga.sim import sources, tools
+from nnef_fpga.sim.checking.beats import from_beats, to_beats
+from nnef_fpga.sim.checking.comparison import first_mismatch
+from nnef_fpga.sim.rtl import verilator
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def _variables() -> dict[str, str]:
         "PYGPI_PYTHON_BIN": sys.executable,
         "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
         "COCOTB_TOPLEVEL": "bench",
-        "COCOTB_TEST_MODULES": "nnef_fpga.sim.layer_bench",
+        "COCOTB_TEST_MODULES": "nnef_fpga.sim.rtl.layer_bench",
         "COCOTB_TRUST_INERTIAL_WRITES": "1",
         "COCOTB_REWRITE_ASSERTION_FILES": "",
         "COCOTB_ANSI_OUTPUT": "0",

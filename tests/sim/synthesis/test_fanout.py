@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from nnef_fpga.sim.fanout import copy_registers
+from nnef_fpga.sim.synthesis.fanout import copy_registers
 
 CLOCK, DATA, RESET = 2, 3, 4
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.sim import sources, tools
-from nnef_fpga.sim.fanout import copy_registers
-from nnef_fpga.sim.multiplier_inputs import absorb_registers
+from nnef_fpga.sim.synthesis.fanout import copy_registers
+from nnef_fpga.sim.synthesis.multiplier_inputs import absorb_registers
 
 PART = "ECP5-85F, speed grade 8"
 _PART_FLAGS = ("--85k", "--speed", "8", "--package", "CABGA756")

@@ -8,8 +8,8 @@ from copy import deepcopy
 from itertools import count
 from typing import Any
 
-from nnef_fpga.sim import netlist
-from nnef_fpga.sim.multiplier_inputs import Cell
+from nnef_fpga.sim.synthesis import netlist
+from nnef_fpga.sim.synthesis.multiplier_inputs import Cell
 
 _MOST_READERS = 256
 _READERS_A_COPY = 64

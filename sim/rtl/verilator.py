@@ -19,7 +19,7 @@ from pathlib import Path
 from nnef_fpga.hw.manifest import TOP, Manifest
 from nnef_fpga.sim import sources, tools
 
-_NATIVE = Path(__file__).parent / "native"
+_NATIVE = Path(__file__).with_name("native")
 _VERILATOR_FLAGS = (
     *("--cc", "--prefix", "Vtop", "--Mdir", ".", "-O3", "--no-timing", "--no-decoration"),
     *("--x-assign", "fast", "--x-initial", "unique", "-Wno-fatal", "-Wno-lint", "-Wno-style"),

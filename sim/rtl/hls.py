@@ -16,8 +16,8 @@ from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.quant.network import IntegerNetwork, Ints
 from nnef_fpga.quant.reference import evaluate, from_frames
 from nnef_fpga.sim import tools
-from nnef_fpga.sim.comparison import Mismatch
-from nnef_fpga.sim.probes import LayerProfile
+from nnef_fpga.sim.checking.comparison import Mismatch
+from nnef_fpga.sim.rtl.probes import LayerProfile
 
 _SOURCES = f"firmware/{TOP}.cpp", f"{TOP}_test.cpp"
 _FLAGS = "-std=c++14", "-O1", "-w", "-Ifirmware/ap_types"

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.quant.network import Stream
-from nnef_fpga.sim.beats import from_beats, to_beats
+from nnef_fpga.sim.checking.beats import from_beats, to_beats
 
 
 @given(st.integers(1, 48), st.booleans(), st.integers(1, 9), st.integers(1, 11))
