@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from nnef_fpga.boards.board import board_names, load_board
-from nnef_fpga.flow.build import build
-from nnef_fpga.flow.emulate import emulate
-from nnef_fpga.flow.run import run
+from nnef_fpga.flow.commands.build import build
+from nnef_fpga.flow.commands.emulate import emulate
+from nnef_fpga.flow.commands.run import run
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"

@@ -9,7 +9,7 @@ import numpy as np
 from nnef_fpga.flow import quantize
 from nnef_fpga.flow.files import write_files
 from nnef_fpga.flow.inputs import save_arrays
-from nnef_fpga.flow.nnef import dat
+from nnef_fpga.flow.nnef.files import dat
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.flow import nnef, recipes
+from nnef_fpga.flow.commands.quantize import quantize
 from nnef_fpga.flow.inputs import load_codes
-from nnef_fpga.flow.quantize import quantize
 from nnef_fpga.quant import formats, reference
 from nnef_fpga.quant.calibrate.comparison import decibels
 from nnef_fpga.quant.lower import lower

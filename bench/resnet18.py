@@ -24,9 +24,9 @@ from skimage import data, transform
 from torch import nn
 
 from nnef_fpga.flow import nnef, recipes
+from nnef_fpga.flow.commands.quantize import quantize
 from nnef_fpga.flow.inputs import save_arrays
 from nnef_fpga.flow.progress import Progress, silent
-from nnef_fpga.flow.quantize import quantize
 from nnef_fpga.quant import real
 from nnef_fpga.quant.calibrate.comparison import decibels
 

@@ -12,8 +12,8 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits
 
 from nnef_fpga.flow import nnef
+from nnef_fpga.flow.commands.quantize import quantized_graph
 from nnef_fpga.flow.inputs import accuracy, save_arrays
-from nnef_fpga.flow.quantize import quantized_graph
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import real
 from nnef_fpga.quant.formats import Reals

@@ -3,25 +3,23 @@
 Each is imported when first used, so that the command line starts quickly.
 """
 
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from nnef_fpga.quant.errors import CheckError, InputError
 
 if TYPE_CHECKING:
-    from nnef_fpga.flow.bitstream import bitstream
-    from nnef_fpga.flow.build import build
-    from nnef_fpga.flow.demo import demo
-    from nnef_fpga.flow.emulate import emulate
-    from nnef_fpga.flow.explore import explore
-    from nnef_fpga.flow.export import export
-    from nnef_fpga.flow.inspect import inspect
-    from nnef_fpga.flow.quantize import quantize
-    from nnef_fpga.flow.run import run
-    from nnef_fpga.flow.simulate import simulate, simulate_layers
-    from nnef_fpga.flow.synth import synth
+    from nnef_fpga.flow.commands.bitstream import bitstream
+    from nnef_fpga.flow.commands.build import build
+    from nnef_fpga.flow.commands.demo import demo
+    from nnef_fpga.flow.commands.emulate import emulate
+    from nnef_fpga.flow.commands.explore import explore
+    from nnef_fpga.flow.commands.export import export
+    from nnef_fpga.flow.commands.inspect import inspect
+    from nnef_fpga.flow.commands.quantize import quantize
+    from nnef_fpga.flow.commands.run import run
+    from nnef_fpga.flow.commands.simulate import simulate, simulate_layers
+    from nnef_fpga.flow.commands.synth import synth
 
 __all__ = [
     "CheckError",
@@ -41,20 +39,11 @@ __all__ = [
 ]
 
 
-class _Api(ModuleType):
-    """Each function lives in the module of its name, which must not hide it once imported."""
-
-    def __getattr__(self, name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{name.removesuffix('_layers')}"), name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if not (name in __all__ and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-    def __dir__(self) -> list[str]:
-        return __all__
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.commands.{name.removesuffix('_layers')}"), name)
 
 
-sys.modules[__name__].__class__ = _Api
+def __dir__() -> list[str]:
+    return __all__

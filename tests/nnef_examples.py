@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnef_fpga.flow.nnef import arithmetic
+from nnef_fpga.flow.nnef.meaning import arithmetic
 
 SHAPE = (1, 4, 6, 6)
 CONSTANTS = {

@@ -4,7 +4,8 @@ import struct
 
 import numpy as np
 
-from nnef_fpga.flow.nnef import dat, read
+from nnef_fpga.flow.nnef import read
+from nnef_fpga.flow.nnef.files import dat
 from nnef_fpga.quant import real
 
 EXTENSIONS = "extension KHR_enable_fragment_definitions, KHR_enable_operator_expressions;"

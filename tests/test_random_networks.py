@@ -16,8 +16,8 @@ from tiny_models import write_model
 
 from nnef_fpga.flow import build, nnef, simulate
 from nnef_fpga.flow.files import write_files
+from nnef_fpga.flow.folder.plan_file import plan_text
 from nnef_fpga.flow.inputs import InputWarning
-from nnef_fpga.flow.plan_file import plan_text
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.engine.windowed import WindowedCircuit
 from nnef_fpga.hw.plan import LayerPlan

@@ -5,7 +5,7 @@ import json
 import nnef
 import numpy as np
 
-from nnef_fpga.flow.build import build
+from nnef_fpga.flow.commands.build import build
 
 FPS = 1000
 """Slow enough for the smallest design."""

@@ -13,8 +13,8 @@ from nnef_fpga.flow.cli.terminal import say
 from nnef_fpga.flow.figures import number
 
 if TYPE_CHECKING:
-    from nnef_fpga.flow.summary import Summary
-    from nnef_fpga.flow.synth import Synthesis
+    from nnef_fpga.flow.commands.synth import Synthesis
+    from nnef_fpga.flow.folder.summary import Summary
     from nnef_fpga.sim.rtl.probes import LayerProfile
 
 _COUNTS = {"lut": "LUT", "lutram": "LUT RAM", "ff": "FF", "dsp": "DSP", "bram36": "BRAM36"}
@@ -53,8 +53,8 @@ def simulate(
     json: options.Json = False,
 ) -> None:
     """Run the Verilog in DIR/rtl in Verilator, and compare every stream with the reference."""
-    from nnef_fpga.flow.folder import open_folder
-    from nnef_fpga.flow.hls import NO_CYCLES
+    from nnef_fpga.flow.folder.hls import NO_CYCLES
+    from nnef_fpga.flow.folder.opened import open_folder
     from nnef_fpga.flow.inputs import save_arrays
 
     with terminal.working(json):
@@ -104,7 +104,7 @@ def synth(
     json: options.Json = False,
 ) -> None:
     """Count the resources of DIR/rtl with Yosys, and find its critical path."""
-    from nnef_fpga.flow.folder import open_folder
+    from nnef_fpga.flow.folder.opened import open_folder
 
     with terminal.working(json) as progress:
         result = flow.synth(directory, target=target, progress=progress)

@@ -12,10 +12,10 @@ from nnef_fpga.flow.cli.terminal import command, say
 from nnef_fpga.flow.figures import number, size
 
 if TYPE_CHECKING:
-    from nnef_fpga.flow.bitstream import Implementation
-    from nnef_fpga.flow.build import Build
-    from nnef_fpga.flow.explore import Point
-    from nnef_fpga.flow.summary import Summary
+    from nnef_fpga.flow.commands.bitstream import Implementation
+    from nnef_fpga.flow.commands.build import Build
+    from nnef_fpga.flow.commands.explore import Point
+    from nnef_fpga.flow.folder.summary import Summary
 
 
 def build(
@@ -41,7 +41,7 @@ def build(
     json: options.Json = False,
 ) -> None:
     """Plan the fastest design that fits the board, and generate it."""
-    from nnef_fpga.flow.folder import needs_verilog
+    from nnef_fpga.flow.folder.opened import needs_verilog
 
     with terminal.working(json) as progress:
         if bitstream and backend == "hls4ml":
@@ -151,7 +151,7 @@ def explore(
 
 
 def _print_design(summary: "Summary") -> None:
-    from nnef_fpga.flow.summary import describe_fold
+    from nnef_fpga.flow.folder.summary import describe_fold
 
     header = ["layer", "operation", "fold", "cycles", "LUT", "DSP", "BRAM36", ""]
     rows = (
@@ -206,7 +206,7 @@ def _print_implementation(done: "Implementation") -> None:
 
 def _next_steps(built: "Build") -> str:
     from nnef_fpga.boards import accelerator, vivado
-    from nnef_fpga.flow.deploy import NOTEBOOK
+    from nnef_fpga.flow.folder.deploy import NOTEBOOK
 
     script = built.vivado / vivado.SCRIPT
     steps = {

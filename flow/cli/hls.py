@@ -7,7 +7,7 @@ from nnef_fpga.flow.cli.terminal import command, say
 from nnef_fpga.flow.figures import number
 
 if TYPE_CHECKING:
-    from nnef_fpga.flow.build import Build
+    from nnef_fpga.flow.commands.build import Build
 
 
 def print_build(built: "Build", json: bool) -> None:

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum
 
-from nnef_fpga.flow.nnef import arithmetic, quantizers, standard
+from nnef_fpga.flow.nnef.meaning import arithmetic, quantizers, standard
 
 
 class Support(Enum):

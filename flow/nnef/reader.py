@@ -8,13 +8,15 @@ from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 
-from nnef_fpga.flow.nnef import limits, quantizers, standard, syntax, tract
-from nnef_fpga.flow.nnef.builder import COPY, Builder
-from nnef_fpga.flow.nnef.call import Call
-from nnef_fpga.flow.nnef.evaluator import Evaluator
-from nnef_fpga.flow.nnef.parser import parse_document, parse_quantizations
-from nnef_fpga.flow.nnef.source import GRAPH, QUANT, Source, open_source
-from nnef_fpga.flow.nnef.values import Budget, Draft, Fault, Value
+from nnef_fpga.flow.nnef.files import limits
+from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT, Source, open_source
+from nnef_fpga.flow.nnef.meaning import quantizers, standard, tract
+from nnef_fpga.flow.nnef.meaning.builder import COPY, Builder
+from nnef_fpga.flow.nnef.meaning.call import Call
+from nnef_fpga.flow.nnef.meaning.evaluator import Evaluator
+from nnef_fpga.flow.nnef.meaning.values import Budget, Draft, Fault, Value
+from nnef_fpga.flow.nnef.syntax import tree as syntax
+from nnef_fpga.flow.nnef.syntax.parser import parse_document, parse_quantizations
 from nnef_fpga.flow.recipes import recipe_for
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph, Position, Update

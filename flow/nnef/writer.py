@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.flow.nnef import dat
-from nnef_fpga.flow.nnef.source import GRAPH, QUANT
+from nnef_fpga.flow.nnef.files import dat
+from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT
+from nnef_fpga.flow.nnef.meaning.values import BUILTINS
 from nnef_fpga.flow.nnef.spelling import invocation, literal, spell, spell_format, type_of
-from nnef_fpga.flow.nnef.values import BUILTINS
 from nnef_fpga.quant import formats
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.errors import InputError

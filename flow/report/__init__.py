@@ -3,10 +3,10 @@
 import json
 from dataclasses import dataclass
 
-from nnef_fpga.flow.folder import REPORT, ROUTING, SIMULATION, SYNTHESIS, Folder
+from nnef_fpga.flow.folder.opened import REPORT, ROUTING, SIMULATION, SYNTHESIS, Folder
+from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.flow.report import dataflow, memory_map
 from nnef_fpga.flow.report.rendering import render
-from nnef_fpga.flow.summary import Summary
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import Manifest
 

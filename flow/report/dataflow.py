@@ -6,7 +6,7 @@ A row a layer stays readable however deep the network is, and lines up with its 
 import itertools
 from dataclasses import dataclass
 
-from nnef_fpga.flow.summary import Summary
+from nnef_fpga.flow.folder.summary import Summary
 
 
 @dataclass(frozen=True)

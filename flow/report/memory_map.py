@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nnef_fpga.flow.figures import number, size
-from nnef_fpga.flow.summary import Summary
+from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.hw.manifest import Manifest
 
 

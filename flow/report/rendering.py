@@ -4,7 +4,7 @@ import jinja2
 from markupsafe import Markup
 
 from nnef_fpga.flow.figures import number, size
-from nnef_fpga.flow.summary import describe_fold
+from nnef_fpga.flow.folder.summary import describe_fold
 
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.PackageLoader("nnef_fpga.flow.report"),

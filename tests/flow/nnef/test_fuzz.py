@@ -9,7 +9,8 @@ import pytest
 from nnef_examples import EXAMPLES, SHAPE, example
 from nnef_text import INT8, TRACT, document, model, quant, save
 
-from nnef_fpga.flow.nnef import dat, read
+from nnef_fpga.flow.nnef import read
+from nnef_fpga.flow.nnef.files import dat
 from nnef_fpga.quant.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")

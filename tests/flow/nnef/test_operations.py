@@ -7,7 +7,8 @@ import pytest
 from nnef_examples import EXAMPLES, SHAPE, example
 from nnef_text import INT8, graph, outputs_of, save
 
-from nnef_fpga.flow.nnef import operations, read, standard, write_files
+from nnef_fpga.flow.nnef import operations, read, write_files
+from nnef_fpga.flow.nnef.meaning import standard
 from nnef_fpga.flow.nnef.operations import Support
 from nnef_fpga.quant.calibrate import calibrate
 from nnef_fpga.quant.lower import survey

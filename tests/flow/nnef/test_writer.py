@@ -4,7 +4,7 @@ from cases import folders, shared
 from nnef_text import INT8, graph, model, outputs_of, save
 
 from nnef_fpga.flow.nnef import read, write_files
-from nnef_fpga.flow.nnef.quantizers import same_format
+from nnef_fpga.flow.nnef.meaning.quantizers import same_format
 from nnef_fpga.quant import plugins
 from nnef_fpga.quant.errors import InputError
 

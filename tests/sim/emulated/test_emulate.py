@@ -8,9 +8,9 @@ import pytest
 import tiny_models
 from cases import shared
 
-from nnef_fpga.flow.build import build
-from nnef_fpga.flow.emulate import emulate
-from nnef_fpga.flow.run import run
+from nnef_fpga.flow.commands.build import build
+from nnef_fpga.flow.commands.emulate import emulate
+from nnef_fpga.flow.commands.run import run
 from nnef_fpga.quant.errors import InputError
 
 PREDICT = "one_sample_a_long_batch_and_a_second_call"

@@ -1,0 +1,4 @@
+"""One module a command: the typed function that the command line calls.
+
+May import: flow, flow.nnef, flow.planner, flow.folder, flow.report, sim, hw, quant, boards.
+"""

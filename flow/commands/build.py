@@ -1,0 +1,155 @@
+"""`build`: from a model to a folder with Verilog, a Vivado script, a driver and a report."""
+
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from nnef_fpga.boards.board import Board
+from nnef_fpga.flow import nnef, planner, report
+from nnef_fpga.flow.commands.quantize import quantized_files
+from nnef_fpga.flow.files import StrPath, write_files
+from nnef_fpga.flow.folder import deploy, hls
+from nnef_fpga.flow.folder.opened import (
+    MANIFEST,
+    PLAN,
+    REPORT,
+    ROUTING,
+    SIMULATION,
+    SUMMARY,
+    SYNTHESIS,
+    Folder,
+    model_path,
+)
+from nnef_fpga.flow.folder.plan_file import plan_text, read_plan
+from nnef_fpga.flow.folder.summary import Backend, summarize
+from nnef_fpga.flow.inputs import Samples
+from nnef_fpga.flow.progress import Progress, silent
+from nnef_fpga.flow.target import choose_target
+from nnef_fpga.hw.emit.rtl import generate
+from nnef_fpga.hw.hls.record import HlsRecord
+from nnef_fpga.hw.manifest import Manifest
+from nnef_fpga.quant.errors import InputError
+from nnef_fpga.quant.graph import Graph
+from nnef_fpga.quant.lower import lower
+
+
+@dataclass(frozen=True)
+class Build(Folder):
+    """A build folder, to pass on as a path. In Jupyter it displays as its report.
+
+    `summary` holds the predictions, and `notes` says what became of the user's own files.
+    """
+
+    notes: tuple[str, ...] = ()
+
+    def _repr_html_(self) -> str:
+        return report.fragment(self)
+
+
+def build(
+    model: StrPath,
+    output: StrPath,
+    *,
+    board: Board | StrPath,
+    fps: float | None = None,
+    clock_mhz: float | None = None,
+    budget: Mapping[str, int] | None = None,
+    plan: StrPath | None = None,
+    until: Sequence[str] = (),
+    calibration: Samples | None = None,
+    backend: Backend = "amaranth",
+    progress: Progress = silent,
+) -> Build:
+    """Plans the fastest design that fits, or the smallest that reaches `fps`, and generates it.
+
+    `budget` limits any of `dsp`, `bram` and `lut`. `plan` is an edited `plan.json`, which also
+    gives the clock, budget and outputs that are not passed. With `calibration`, the model is
+    quantized first. If anything fails, an earlier build in `output` stays whole.
+    """
+    if fps is not None and not (math.isfinite(fps) and fps > 0):
+        raise InputError(f"fps: {fps:g} is no frame rate. Give a number above 0.")
+    if fps is not None and plan is not None:
+        raise InputError("A plan fixes the frame rate. Pass either --plan or --fps.")
+    if Path(output).is_file():
+        raise InputError(f"{output}: this is a file. Name a folder for the output.")
+    if backend not in get_args(Backend):
+        raise InputError(f'There is no back end "{backend}". Choose amaranth or hls4ml.')
+    given = None if plan is None else read_plan(plan)
+    target = choose_target(board, clock_mhz=clock_mhz, budget=budget, plan=given)
+    outputs = tuple(until) or (given.until if given else ())
+    graph, model_files = _read(model_path(model), calibration, progress)
+    progress("Lowering to integers")
+    network = lower(graph, until=outputs)
+    if backend == "hls4ml":
+        hls.check(network)
+    progress("Planning")
+    design = planner.plan(
+        network,
+        target.board,
+        budget=target.budget,
+        clock_mhz=target.clock_mhz,
+        fps=fps,
+        until=outputs,
+        given=given,
+    )
+    generated: Manifest | HlsRecord
+    if backend == "hls4ml":
+        progress("Generating the HLS project")
+        generated, files = hls.generate(network, design, target.board)
+    else:
+        progress("Generating Verilog")
+        rtl = generate(design)
+        generated = rtl.manifest
+        files = {
+            **{f"rtl/{name}": content for name, content in rtl.files.items()},
+            **deploy.files(design, rtl, target.board, network),
+            MANIFEST: generated.model_dump_json(indent=1) + "\n",
+        }
+    summary = summarize(
+        design,
+        graph,
+        target.board,
+        model=_name(Path(model)),
+        design_hash=generated.design_hash,
+        backend=backend,
+    )
+    if backend == "hls4ml":
+        summary = summary.model_copy(update={"notes": summary.notes + hls.notes(design)})
+    files |= {
+        **{f"model/{name}": content for name, content in model_files.items()},
+        PLAN: plan_text(design.plan),
+        SUMMARY: summary.model_dump_json(indent=1) + "\n",
+        REPORT: report.page(summary, generated, Folder(Path(output))),
+    }
+    notes = write_files(
+        output,
+        files,
+        design=deploy.bitstream_key(summary.design_hash, target.board, target.clock_mhz),
+        tied=(*deploy.BITSTREAM_FILES, SIMULATION, SYNTHESIS, ROUTING),
+        editable=[name for name in files if name.endswith((".tcl", ".py"))],
+    )
+    return Build(Path(output), notes)
+
+
+def _name(model: Path) -> str:
+    """A model goes by its folder's or archive's name, since exporters call every graph `main`."""
+    path = model.resolve()
+    named = (part.name.partition(".nnef")[0] for part in (path, *path.parents))
+    return next((name for name in named if name not in ("graph", "model", "")), "model")
+
+
+def _read(
+    model: Path, calibration: Samples | None, progress: Progress
+) -> tuple[Graph, dict[str, bytes]]:
+    """The model, and the files for `model/`, which read as the same graph."""
+    if calibration is None:
+        progress("Reading the model")
+        return nnef.read(model), nnef.model_files(model)
+    progress("Quantizing the model")
+    files = quantized_files(model, calibration)
+    with tempfile.TemporaryDirectory(prefix="nnef-fpga-") as scratch:
+        write_files(scratch, files)
+        return nnef.read(scratch), files

@@ -1,0 +1,268 @@
+"""`simulate`: the Verilog in a build folder against the integer reference."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnef_fpga.boards import accelerator
+from nnef_fpga.flow import report
+from nnef_fpga.flow.files import StrPath
+from nnef_fpga.flow.folder.opened import SIMULATION, Folder, open_folder
+from nnef_fpga.flow.inputs import InputWarning, Samples, load_codes, sample_shape, to_reals
+from nnef_fpga.flow.progress import Progress, silent
+from nnef_fpga.hw.manifest import Beats, LayerPart
+from nnef_fpga.hw.plan import Entry
+from nnef_fpga.quant.errors import CheckError, InputError
+from nnef_fpga.quant.network import IntegerNetwork, Ints
+from nnef_fpga.sim import sources, tools
+from nnef_fpga.sim.checking.comparison import Mismatch
+from nnef_fpga.sim.checking.expected import Expected
+from nnef_fpga.sim.rtl import hls, verilator
+from nnef_fpga.sim.rtl.harness import DesignError, Harness, LoadError
+from nnef_fpga.sim.rtl.layers import LayerCheck, check_layer
+from nnef_fpga.sim.rtl.probes import LayerProfile
+from nnef_fpga.sim.rtl.simulate import Measurement, measure
+
+WAVES = "waves"
+_AGAIN = 'Run "nnef-fpga build" again.'
+
+
+class SimulationRecord(Entry):
+    """`simulation.json`."""
+
+    version: Literal[1] = 1
+    design_hash: str
+    frames: int
+    mismatches: int
+    interval_cycles: int | None
+    latency_cycles: int | None
+    stall: float
+    profile: dict[str, LayerProfile]
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`mismatches` counts the codes that differ, on all streams; `outputs` are the hardware's.
+
+    The cycles are None for an hls4ml build, as C simulation has no clock.
+    """
+
+    frames: int
+    mismatches: int
+    first_mismatch: Mismatch | None
+    interval_cycles: int | None
+    latency_cycles: int | None
+    outputs: Mapping[str, NDArray[Any]] = field(repr=False)
+    profile: Mapping[str, LayerProfile] | None = field(repr=False)
+
+
+def simulate(
+    directory: StrPath,
+    samples: Samples | None = None,
+    *,
+    codes: bool = False,
+    stall: float = 0.0,
+    profile: bool = False,
+    progress: Progress = silent,
+) -> Simulation:
+    """Runs `samples`, or seeded random ones, through the files in `rtl/` with Verilator.
+
+    Inputs and outputs are real values, or with `codes` their codes. `stall` is the probability
+    with which each port holds a beat back. Wrong codes are counted in the result; a design that
+    makes no progress raises CheckError. Of an hls4ml build, it runs the C++ in `hls/`.
+    """
+    if not 0 <= stall < 1:
+        raise InputError(f"--stall is a probability of at least 0 and below 1, not {stall:g}.")
+    folder = open_folder(directory)
+    if stall or profile:
+        folder.require_verilog("--stall" if stall else "--profile")
+    progress("Reading the model")
+    network = folder.network
+    if samples is None:
+        count = min(max(200_000 // folder.summary.interval_cycles, 1), 8)
+        inputs = _random_codes(network, count)
+    else:
+        inputs = load_codes(samples, network.inputs, codes=codes)
+    frames = len(next(iter(inputs.values())))
+    found: Measurement | hls.Outcome
+    if folder.summary.backend == "hls4ml":
+        found = hls.simulate(folder.hls, folder.hls_record, network, inputs, progress)
+    else:
+        found = _measure(folder, _expected(folder, inputs), stall, progress)
+    _record(folder, found, frames, stall)
+    return Simulation(
+        frames=frames,
+        mismatches=found.mismatches,
+        first_mismatch=found.first_mismatch,
+        interval_cycles=found.interval_cycles,
+        latency_cycles=found.latency_cycles,
+        outputs={
+            view.name: found.outputs[view.name]
+            if codes
+            else to_reals(view.format, found.outputs[view.name])
+            for view in network.outputs
+        },
+        profile=found.profile if profile else None,
+    )
+
+
+def simulate_layers(
+    directory: StrPath, layer: str = "all", *, waves: bool = False, progress: Progress = silent
+) -> list[LayerCheck]:
+    """Runs one layer of `rtl/`, or each, alone in cocotb with random stalls.
+
+    Its inputs are what the reference gives it for random frames. With `waves`, its signals go to
+    `waves/INSTANCE.vcd` in the folder.
+    """
+    folder = open_folder(directory)
+    folder.require_verilog("--layer")
+    progress("Reading the model")
+    expected = _expected(folder, _random_codes(folder.network, 2))
+    parts = {
+        name: part
+        for name, part in folder.manifest.layers.items()
+        if part.kind != "Receive" and all(map(expected.covers, (part.output, *part.inputs)))
+    }
+    if layer in parts and layer != "all":
+        parts = {layer: parts[layer]}
+    elif layer != "all":
+        raise InputError(
+            f'{folder.path} has no layer "{layer}". Choose all, or {", ".join(parts)}.'
+        )
+    weights = _weights(folder)
+    for tool in ("verilator", "c++"):
+        tools.require(tool, progress)
+    if waves:
+        _make_folder(folder.path / WAVES)
+
+    def check(part: LayerPart, inputs: list[Ints], reference: Ints) -> LayerCheck:
+        progress(f"Simulating {part.output.name} in cocotb")
+        return check_layer(
+            folder.rtl,
+            part,
+            inputs,
+            reference,
+            weights=weights,
+            strips=expected.codec.frames_per_sample,
+            waves=folder.path / WAVES / f"{part.instance}.vcd" if waves else None,
+            progress=silent,
+        )
+
+    def frames(part: LayerPart, stream: Beats) -> Ints:
+        count = 2 if part.cycles < 200_000 else 1
+        return expected.pixels(stream, 0, count * stream.height * stream.width)
+
+    pool = ThreadPoolExecutor(verilator.workers())
+    try:
+        jobs = [
+            pool.submit(
+                check, part, [frames(part, s) for s in part.inputs], frames(part, part.output)
+            )
+            for part in parts.values()
+        ]
+        return [job.result() for job in jobs]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _random_codes(network: IntegerNetwork, count: int) -> dict[str, Ints]:
+    """Noise, in turn over the whole range and over parts of it, which wake other neurons."""
+    rng, codes = np.random.default_rng(0), {}
+    for view in network.inputs:
+        low, high = view.stream.low, view.stream.high
+        bounds = np.sort(rng.integers(low, high, size=(count, 2), endpoint=True))
+        bounds[::2] = low, high
+        shape = sample_shape(view.shape)
+        codes[view.name] = np.stack([rng.integers(a, b, shape, endpoint=True) for a, b in bounds])
+    return codes
+
+
+def _expected(folder: Folder, inputs: Mapping[str, Ints]) -> Expected:
+    path = folder.deploy / accelerator.METADATA
+    try:
+        codec = accelerator.Codec(json.loads(_read(path)))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged, or written by another release. {_AGAIN}") from error
+    network = folder.network
+    for tensors, views in ((codec.inputs, network.inputs), (codec.outputs, network.outputs)):
+        shapes = {view.name: sample_shape(view.shape) for view in views}
+        if {name: tensor.shape for name, tensor in tensors.items()} != shapes:
+            raise InputError(f"{path} describes another model than model/ holds. {_AGAIN}")
+    return Expected(network, inputs, codec, folder.plan.strip_width)
+
+
+def _weights(folder: Folder) -> bytes:
+    images = [layer.weights for layer in folder.manifest.layers.values() if layer.weights]
+    path = folder.deploy / accelerator.WEIGHTS
+    weights = _read(path) if images else b""
+    if any(image.offset + image.length > len(weights) for image in images):
+        raise InputError(f"{path}: the file is cut short. {_AGAIN}")
+    return weights
+
+
+def _measure(folder: Folder, expected: Expected, stall: float, progress: Progress) -> Measurement:
+    weights, ddr = _weights(folder), folder.summary.board.ddr
+    sources.memories(folder.rtl, sources.verilog(folder.rtl))
+    library = verilator.library(folder.rtl, folder.manifest, progress)
+
+    def open_harness() -> Harness:
+        harness = Harness(library, folder.rtl)
+        harness.set_ddr(bytes_per_cycle=ddr.bytes_per_cycle, latency_cycles=ddr.latency_cycles)
+        return harness
+
+    progress("Simulating")
+    try:
+        return measure(
+            open_harness,
+            folder.manifest,
+            expected,
+            weights=weights,
+            predicted_interval=folder.summary.interval_cycles,
+            stall=stall,
+            progress=progress,
+        )
+    except LoadError as error:
+        raise InputError(f"{error}. {_AGAIN}") from error
+    except DesignError as error:
+        raise CheckError(str(error)) from error
+
+
+def _record(folder: Folder, found: Measurement | hls.Outcome, frames: int, stall: float) -> None:
+    """Cycles under stalls are not the design's own, so they replace no earlier figures."""
+    if stall and not found.mismatches and (folder.path / SIMULATION).exists():
+        return
+    record = SimulationRecord(
+        design_hash=folder.summary.design_hash,
+        frames=frames,
+        mismatches=found.mismatches,
+        interval_cycles=found.interval_cycles,
+        latency_cycles=found.latency_cycles,
+        stall=stall,
+        profile=dict(found.profile),
+    )
+    try:
+        folder.store(SIMULATION, record.model_dump_json(indent=1) + "\n")
+        report.refresh(folder)
+    except InputError as error:
+        warnings.warn(f"The figures were not stored. {error}", InputWarning, stacklevel=3)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. {_AGAIN}") from error
+
+
+def _make_folder(path: Path) -> None:
+    try:
+        path.mkdir(exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Waveforms need that folder.") from error

@@ -1,0 +1,38 @@
+"""`released/` holds files of `build_tiled` as the first release wrote them. Never renew them."""
+
+import json
+from pathlib import Path
+
+from tiny_models import encoder_decoder
+
+from nnef_fpga.flow import build, simulate
+from nnef_fpga.flow.folder.opened import Folder
+
+RELEASED = Path(__file__).with_name("released")
+
+
+def holds(found, stored):
+    """Whether every stored value is there, beside any fields added since."""
+    if isinstance(stored, dict):
+        return all(holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return all(holds(*pair) for pair in zip(found, stored, strict=True))
+    return found == stored
+
+
+def stored(name):
+    return json.loads((RELEASED / name).read_text())
+
+
+def test_a_released_build_folder_opens_whole():
+    folder = Folder(RELEASED)
+    assert holds(folder.summary.model_dump(mode="json"), stored("summary.json"))
+    assert holds(folder.manifest.model_dump(mode="json"), stored("design.json"))
+
+
+def test_a_released_plan_builds_as_it_did(tmp_path):
+    model = encoder_decoder(tmp_path / "model")
+    built = build(model, tmp_path / "build", board="pynq-z2", plan=RELEASED / "plan.json")
+    assert holds(built.plan.model_dump(mode="json"), stored("plan.json"))
+    assert built.summary.ddr_bytes == stored("summary.json")["ddr_bytes"]
+    assert simulate(built.path).mismatches == 0
