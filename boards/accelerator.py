@@ -73,10 +73,13 @@ class Tensor:
         self._format = {key: np.array(value, np.float64) for key, value in format.items()}
 
     def quantize(self, reals: np.ndarray) -> np.ndarray:
-        """The nearest codes; ties go up. Float32 arithmetic would move them."""
+        """The nearest codes; ties go as in the model. Float32 arithmetic would move them."""
         x, f = np.asarray(reals, np.float64), self._format
         with np.errstate(divide="ignore", over="ignore"):
-            if self._kind == "zero_point":
+            if "tie_parity" in f:
+                odd = f["tie_parity"]
+                codes = np.rint(x / f["scale"] - odd) + odd + f["zero_point"]
+            elif self._kind == "zero_point":
                 codes = np.floor(x / f["scale"] + 0.5) + f["zero_point"]
             elif self._kind == "min_max":
                 span = np.where(f["max"] > f["min"], f["max"] - f["min"], 1.0)

@@ -1,11 +1,13 @@
 """NNEF's quantizers: which real numbers a tensor can hold, and the code of each."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Reals = NDArray[np.float64]
+Ties = Literal["up", "even", "odd"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,9 @@ class ZeroPoint:
     bits: int
     signed: bool
     symmetric: bool
+    ties: Ties = "up"
+    """Where a real halfway between two codes goes: up, as in NNEF, or to the code that lies an
+    even or odd number of steps from the zero point. ONNX rounds to even."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +70,16 @@ def least_exponent(format: Logarithmic) -> NDArray[np.int64]:
 
 
 def quantize(format: Format, reals: ArrayLike) -> NDArray[np.int64]:
-    """The nearest codes; ties go up. `reals` may have more leading axes than the tensor."""
+    """The nearest codes. `reals` may have more leading axes than the tensor."""
     x = np.asarray(reals, dtype=np.float64)
     low, high = code_range(format)
     if isinstance(format, ZeroPoint):
-        codes = np.floor(x / format.scale + 0.5) + format.zero_point
+        steps = x / format.scale
+        if format.ties == "up":
+            codes = np.floor(steps + 0.5) + format.zero_point
+        else:
+            odd = format.ties == "odd"
+            codes = np.rint(steps - odd) + odd + format.zero_point
     elif isinstance(format, MinMax):
         span = np.where(format.max > format.min, format.max - format.min, 1.0)
         inside = np.clip(x, format.min, format.max)

@@ -57,9 +57,12 @@ def limits(format):
 def encode(format, reals):
     if isinstance(format, ZeroPoint):
         low, high = limits(format)
-        codes = each(
-            lambda x, s, z: math.floor(x / s + HALF) + z, reals, format.scale, format.zero_point
-        )
+        nearest = {
+            "up": lambda x: math.floor(x + HALF),
+            "even": round,
+            "odd": lambda x: round(x + 1) - 1,
+        }[format.ties]
+        codes = each(lambda x, s, z: nearest(x / s) + z, reals, format.scale, format.zero_point)
         return np.clip(codes, low, high).astype(np.int64)
     if isinstance(format, MinMax):
         low, high = limits(format)

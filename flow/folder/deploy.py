@@ -115,6 +115,8 @@ def _format(format: formats.Format | None) -> dict[str, Any]:
     match format:
         case formats.ZeroPoint():
             kind, fields = "zero_point", {"scale": format.scale, "zero_point": format.zero_point}
+            if format.ties != "up":
+                fields["tie_parity"] = np.asarray(int(format.ties == "odd"))
         case formats.MinMax():
             kind, fields = "min_max", {"min": format.min, "max": format.max}
         case formats.Logarithmic():

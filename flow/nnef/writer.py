@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nnef_fpga.flow.nnef import ties
 from nnef_fpga.flow.nnef.files import dat
 from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT
 from nnef_fpga.flow.nnef.meaning.values import BUILTINS
@@ -29,7 +30,7 @@ _LABEL_CHARACTERS = 120
 
 def write_files(graph: ir.Graph) -> dict[str, bytes]:
     """The files of an NNEF folder, by name. Tensors keep every name that NNEF allows."""
-    return _Writer(graph).files()
+    return _Writer(ties.spelled_out(graph)).files()
 
 
 def _is_identifier(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.quant.formats import MinMax, ZeroPoint, code_range
+from nnef_fpga.quant.formats import MinMax, Ties, ZeroPoint, code_range
 from nnef_fpga.quant.lower.values import functions
 from nnef_fpga.quant.lower.values.expression import Ramp
 from nnef_fpga.quant.lower.values.functions import Interval
@@ -26,6 +26,7 @@ class Grid:
     low: int
     high: int
     min_max: bool = False
+    ties: Ties = "up"
 
     @staticmethod
     def whole(low: int, high: int) -> "Grid":
@@ -46,7 +47,14 @@ class Grid:
             return self.high if real > 0 else self.low
         scale, zero = take(self.scale, [channel])[0], take(self.zero, [channel])[0]
         position = (0 if isinstance(real, float) else real) / scale + zero
-        return min(max(math.floor(position + Fraction(1, 2)), self.low), self.high)
+        code = math.floor(position + Fraction(1, 2))
+        if code - position == Fraction(1, 2) and not self.takes_tie(code - zero):
+            code -= 1
+        return min(max(code, self.low), self.high)
+
+    def takes_tie(self, steps: Number) -> bool:
+        """Whether the code so many steps from zero gets the real that lies halfway below it."""
+        return self.ties == "up" or steps % 2 == (self.ties == "odd")
 
     def enclose(self, reals: Interval, channels: NDArray[Any]) -> tuple[Ints, Ints]:
         """The least and the greatest code of the reals within bounds."""
@@ -76,6 +84,8 @@ def grid_of(format: ZeroPoint | MinMax) -> tuple[Grid, Ints]:
     if isinstance(format, MinMax):
         zero = low - column(first) / scale
     grid = Grid(compact(scale), compact(zero), low, high, isinstance(format, MinMax))
+    if isinstance(format, ZeroPoint):
+        grid = replace(grid, ties=format.ties)
     uniform = len(grid.scale) == len(grid.zero) == 1
     places = (
         np.zeros([1] * first.ndim, np.int64)

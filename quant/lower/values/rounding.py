@@ -7,6 +7,7 @@ import numpy as np
 
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.lower.values import expression as ex
+from nnef_fpga.quant.lower.values import ties
 from nnef_fpga.quant.lower.values.builder import Builder, frame_of
 from nnef_fpga.quant.lower.values.expression import Apply, Expression, Ramp
 from nnef_fpga.quant.lower.values.grid import Grid
@@ -34,6 +35,11 @@ def round_to(builder: Builder, expression: Expression, grid: Grid) -> Stream:
     rounding: net.Linear | net.Staircase
     if isinstance(expression, Ramp):
         rounding = _linear(expression, grid)
+        if grid.ties != "up":
+            line = ties.as_line(rounding, source, grid)
+            if line is None:
+                return _round_ties(builder, expression, rounding, grid)
+            rounding = line
         clamp = _as_clamp(rounding, source) if exact else None
         if clamp is not None:
             unchanged = max(clamp.low) <= source.low and min(clamp.high) >= source.high
@@ -52,6 +58,15 @@ def round_to(builder: Builder, expression: Expression, grid: Grid) -> Stream:
         if excess >= 1:
             raise TooCoarse(slack.node, math.floor(math.log2(min(excess, 128))) + 1)
     return builder.requantize(source, rounding, grid.low, grid.high)
+
+
+def _round_ties(builder: Builder, ramp: Ramp, line: net.Linear, grid: Grid) -> Stream:
+    """A line whose ties go up and down by turns."""
+    if ramp.stream.bits <= TABLE_BITS and _rows(ramp, grid) == 1:
+        return _table(builder, ramp, grid)
+    if grid.high - grid.low <= ties.FEW_STEPS:
+        return builder.requantize(ramp.stream, _staircase(ramp, grid), grid.low, grid.high)
+    return ties.in_halves(builder, line, ramp.stream, grid)
 
 
 def _linear(ramp: Ramp, grid: Grid) -> net.Linear:
