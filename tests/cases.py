@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+FAULTS = Path(__file__).resolve().parent / "faults"
 
 
 def shared(relative):
