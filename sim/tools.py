@@ -8,9 +8,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import filelock
+import platformdirs
 
 from nnef_fpga.quant.errors import InputError
 
@@ -42,6 +45,7 @@ _NEEDS = {
     "c++": _Need(("g++", "clang++", "c++"), (10,), "gxx"),
 }
 NAMES = tuple(_NEEDS)
+_QUIET_SECONDS = 3
 
 
 def to_stderr(message: str) -> None:
@@ -52,7 +56,7 @@ def cache_dir() -> Path:
     """`$NNEF_FPGA_CACHE`, or `nnef-fpga` in the user's cache."""
     if chosen := os.environ.get("NNEF_FPGA_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnef-fpga"
+    return platformdirs.user_cache_path("nnef-fpga", appauthor=False)
 
 
 @contextmanager
@@ -62,21 +66,11 @@ def cached_folder(folder: Path) -> Iterator[bool]:
     One process fills it while the others wait. It counts as filled only once that has succeeded,
     so what an interrupted process left is thrown away.
     """
-    import fcntl  # Absent on Windows, where the commands that need no tool still work.
-
     done = folder / ".complete"
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = None if done.exists() else (folder.parent / f"{folder.name}.lock").open("w")
-    except OSError as error:
-        raise InputError(
-            f"{folder.parent}: {error.strerror}. Set NNEF_FPGA_CACHE to a writable folder."
-        ) from None
-    if lock is None:
+    if done.exists():
         yield False
         return
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _lock(folder):
         if done.exists():
             yield False
             return
@@ -84,6 +78,20 @@ def cached_folder(folder: Path) -> Iterator[bool]:
         folder.mkdir()
         yield True
         done.touch()
+
+
+def _lock(folder: Path) -> AbstractContextManager[object]:
+    lock = filelock.FileLock(folder.parent / f"{folder.name}.lock")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(filelock.Timeout):
+            return lock.acquire(timeout=_QUIET_SECONDS)
+        to_stderr(f"Waiting for another process, which is filling {folder}")
+        return lock.acquire()
+    except OSError as error:
+        raise InputError(
+            f"{folder.parent}: {error.strerror}. Set NNEF_FPGA_CACHE to a writable folder."
+        ) from None
 
 
 def find(name: str) -> Tool | None:

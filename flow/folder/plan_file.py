@@ -1,20 +1,16 @@
 """`plan.json` as text: written for people to edit, and read as their editors save it."""
 
-import codecs
 import json
-import re
 from pathlib import Path
 from typing import Any
 
+import hjson
+import webencodings
 from pydantic import ValidationError
 
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.hw.plan import Plan
 from nnef_fpga.quant.errors import InputError
-
-_STRING = r'("(?:\\.|[^"\\\n])*")'
-_COMMENT = re.compile(rf"{_STRING}|(?://|#)[^\n]*|/\*.*?\*/", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 
 
 def plan_text(plan: Plan) -> str:
@@ -31,18 +27,17 @@ def read_plan(path: StrPath) -> Plan:
         raw = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot read the plan: {error.strerror}.") from error
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    for pattern in (_COMMENT, _TRAILING_COMMA):
-        text = pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+    text, _ = webencodings.decode(raw, "utf-8")
     try:
-        return Plan.model_validate(json.loads(text, object_pairs_hook=_without_repeats))
-    except json.JSONDecodeError as error:
+        return Plan.model_validate(hjson.loads(text, object_pairs_hook=_without_repeats))
+    except hjson.HjsonDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from error
     except ValidationError as error:
         faults = (_fault(fault) for fault in error.errors())
         raise InputError("\n".join(f"{path}: {fault}" for fault in faults)) from error
-    except (ValueError, RecursionError) as error:
+    except IndexError as error:  # How hjson runs off the end of the text.
+        raise InputError(f"{path}: not valid JSON: a comment or string is not closed.") from error
+    except (ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{path}: {error}.") from error
 
 

@@ -1,6 +1,5 @@
 """A model's files, from a folder or an archive. Nothing is extracted or read outside."""
 
-import codecs
 import gzip
 import io
 import re
@@ -10,6 +9,8 @@ import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+
+import webencodings
 
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.quant.errors import InputError
@@ -44,9 +45,8 @@ class Source:
         content = self.read(name, limits.TEXT_BYTES)
         if content is None:
             return None
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         # NNEF's own characters are ASCII, so a comment in another encoding does no harm.
-        text = content.decode("utf-16" if wide else "utf-8", errors="replace")
+        text, _ = webencodings.decode(content, "utf-8")
         return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -39,6 +39,8 @@ def test_a_plan_reads_as_editors_save_it(tmp_path, saved):
         ('"depth": 8', '"depth": "deep"', "layers.conv1.fifos.0.depth"),
         ('"clock_mhz": 100.0,', "", "clock_mhz is missing"),
         ('"clock_mhz":', '/*\n*/ "clock_mhz"', "plan.json:5: not valid JSON"),
+        ('"clock_mhz":', '/* "clock_mhz":', "not closed"),
+        ('"pe": 4', '"pe": 1e999', "plan.json: .*infinity"),
         ('"version": 1', '"version": 2', "version 2"),
     ],
 )
