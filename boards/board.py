@@ -1,24 +1,34 @@
-"""Board files: the part, its clocks, what the accelerator may take, and how fast DDR is."""
+"""Board files: the part, its clocks, what a design may take, and how fast DDR is."""
 
 import tomllib
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     ValidationError,
     model_validator,
 )
 
 _FILES = Path(__file__).parent / "files"
-_VERSION = 1
+_VERSION = 2
+_PORT_BYTES = 8
+_CARRY_SHARE = 0.55  # Of the part's CARRY4s, where a budget of version 1 names none.
 
 Family = Literal["zynq-7000", "zynq-ultrascale+"]
+_Amount = Annotated[int, Field(ge=0, le=10_000_000)]  # The largest FPGA has 8.5 million LUTs.
+
+
+def _in_megahertz(clock: float) -> float:
+    if clock > 1000:
+        raise ValueError(f"{clock:,.0f} MHz is beyond any FPGA; write 100 for 100 MHz")
+    return clock
+
+
+_Clock = Annotated[float, Field(gt=0), AfterValidator(_in_megahertz)]
 
 
 class BoardError(Exception):
@@ -29,37 +39,70 @@ class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Amounts(_Table):
-    lut: NonNegativeInt
-    lutram: NonNegativeInt
+class _Amounts(_Table):
+    lut: _Amount
+    lutram: _Amount
     """How many of the LUTs may be RAM or shift registers."""
-    dsp: NonNegativeInt
-    bram36: NonNegativeInt
+    dsp: _Amount
+    bram36: _Amount
+    uram: _Amount = 0
 
 
-class Resources(Amounts):
-    uram: NonNegativeInt = 0
+class Resources(_Amounts):
+    """What the part has."""
+
+    @property
+    def carry4(self) -> int:
+        """Each LUT has one bit of a carry chain beside it."""
+        return self.lut // 4
+
+
+class Budget(_Amounts):
+    """What a design may take, shell included. `lut` counts LUT sites."""
+
+    carry4: _Amount
+
+
+class DdrTiming(_Table):
+    """The DDR as one 64-bit master sees it, at one clock."""
+
+    bytes_per_cycle: float
+    latency_cycles: int
 
 
 class Ddr(_Table):
-    bytes_per_cycle: float = Field(gt=0, le=8)
-    """Sustained, at the accelerator's 64-bit read master."""
-    latency_cycles: PositiveInt
+    megabytes_per_second: float = Field(gt=0, le=1e6)
+    """Sustained, for all masters together."""
+    latency_ns: float = Field(gt=0, le=1e9)
+    """From a read request to its first data."""
+    size_mb: int | None = Field(default=None, gt=0, le=1 << 20)
+    """In units of 2^20 bytes, if it is known."""
+
+    def at(self, clock_mhz: float) -> DdrTiming:
+        return DdrTiming(
+            bytes_per_cycle=min(round(self.megabytes_per_second / clock_mhz, 9), _PORT_BYTES),
+            latency_cycles=max(round(self.latency_ns * clock_mhz / 1000), 1),
+        )
+
+
+class _DdrOfVersion1(_Table):
+    bytes_per_cycle: float = Field(gt=0, le=_PORT_BYTES)
+    latency_cycles: int = Field(gt=0, le=1 << 20)
 
 
 class Board(_Table):
-    version: Literal[1]
+    version: Literal[2]
     name: str = Field(pattern=r"^[^\x00-\x1f]+$")
     description: str = ""
     part: str = Field(pattern=r"^[A-Za-z0-9_-]+$")
     family: Family
-    clock_mhz: PositiveFloat
+    clock_mhz: _Clock
     """The default."""
-    clocks_mhz: tuple[PositiveFloat, ...]
+    clocks_mhz: tuple[_Clock, ...]
     """All that the board can make."""
     resources: Resources
-    budget: Amounts
-    """What the accelerator may take. The rest is for the DMA and for routing."""
+    budget: Budget
+    """The rest of the part is left free, so that the design can be placed and routed."""
     ddr: Ddr
 
     @model_validator(mode="after")
@@ -80,6 +123,38 @@ class Board(_Table):
             return nearest
         clocks = ", ".join(f"{clock:g}" for clock in sorted(self.clocks_mhz))
         raise BoardError(f"{self.name} cannot make a clock of {mhz:g} MHz. Choose from {clocks}.")
+
+
+class _Version1(_Table):
+    """The entries of version 1 from which those of version 2 follow."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    clock_mhz: _Clock
+    resources: Resources
+    budget: _Amounts
+    ddr: _DdrOfVersion1
+
+
+def migrated(table: dict[str, Any], clock_mhz: float | None = None) -> dict[str, Any]:
+    """A board's entries in today's version.
+
+    Version 1 gave the DDR's figures in cycles, which are taken as those of `clock_mhz`, or else
+    of the board's default clock.
+    """
+    if table.get("version") != 1:
+        return table
+    old = _Version1.model_validate(table)
+    clock_mhz = clock_mhz or old.clock_mhz
+    added = {"carry4": int(old.resources.carry4 * _CARRY_SHARE), "uram": old.resources.uram}
+    return table | {
+        "version": _VERSION,
+        "budget": added | table["budget"],
+        "ddr": {
+            "megabytes_per_second": old.ddr.bytes_per_cycle * clock_mhz,
+            "latency_ns": old.ddr.latency_cycles * 1000 / clock_mhz,
+        },
+    }
 
 
 def board_names() -> list[str]:
@@ -113,13 +188,16 @@ def _read(path: Path) -> Board:
         raise BoardError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise BoardError(f"{path}: {error}.") from None
-    if table.get("version", _VERSION) != _VERSION:
+    # Version 1 did not have to say so.
+    counts_cycles = isinstance(table.get("ddr"), dict) and "bytes_per_cycle" in table["ddr"]
+    table = {"version": 1 if counts_cycles else _VERSION, "name": path.stem} | table
+    if table["version"] not in (1, _VERSION):
         raise BoardError(
-            f"{path}: this nnef-fpga reads board files of version {_VERSION}, "
+            f"{path}: this nnef-fpga reads board files of versions 1 and {_VERSION}, "
             f"not {table['version']!r}."
         )
     try:
-        return Board.model_validate({"version": _VERSION, "name": path.stem} | table)
+        return Board.model_validate(migrated(table))
     except ValidationError as error:
         faults = (
             ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))

@@ -41,12 +41,24 @@ def useful_folds(count: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Resources:
-    """As Yosys counts them for a 7-series part. `lut` includes `lutram`."""
+    """As Yosys counts them for a 7-series part. `lut` includes `lutram`.
+
+    `carry_sites` are the bits of carry chains that no LUT of their own feeds. Each still takes
+    the place of one.
+    """
 
     lut: float = 0
     lutram: float = 0
     dsp: int = 0
     bram36: float = 0
+    carry4: float = 0
+    uram: int = 0
+    carry_sites: float = 0
+
+    @property
+    def lut_sites(self) -> float:
+        """The places for LUTs that are taken, which is what a part runs out of."""
+        return self.lut + self.carry_sites
 
     def __add__(self, other: "Resources") -> "Resources":
         return Resources(
@@ -54,11 +66,23 @@ class Resources:
             self.lutram + other.lutram,
             self.dsp + other.dsp,
             self.bram36 + other.bram36,
+            self.carry4 + other.carry4,
+            self.uram + other.uram,
+            self.carry_sites + other.carry_sites,
         )
+
+    def __sub__(self, other: "Resources") -> "Resources":
+        return self + other * -1
 
     def __mul__(self, count: int) -> "Resources":
         return Resources(
-            self.lut * count, self.lutram * count, self.dsp * count, self.bram36 * count
+            self.lut * count,
+            self.lutram * count,
+            self.dsp * count,
+            self.bram36 * count,
+            self.carry4 * count,
+            self.uram * count,
+            self.carry_sites * count,
         )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 Storage = Literal["lut", "bram"]
+Toolchain = Literal["vivado", "open"]
 
 _MOST = 1 << 31  # Far above any part, and small enough for the cost models' arithmetic.
 Amount = Annotated[int, Field(ge=0, le=_MOST)]
@@ -59,18 +60,55 @@ class LayerPlan(Fold):
     fifos: tuple[Fifo, ...] = ()
 
 
+UNITS = {
+    "lut_sites": "LUT sites",
+    "lut": "LUTs",
+    "lutram": "LUTs as memory",
+    "carry4": "CARRY4s",
+    "dsp": "DSPs",
+    "bram36": "BRAM36",
+    "uram": "URAM",
+}
+"""What each figure that a budget can limit is called."""
+
+
 class Budget(Entry):
+    """What the whole design may take, shell included."""
+
     lut: Amount
+    """LUT sites: LUTs, and the carry bits that no LUT of their own feeds."""
     lutram: Amount
     """How many of the LUTs may be RAM or shift registers."""
     dsp: Amount
     bram36: Amount
+    carry4: Amount | None = None
+    uram: Amount = 0
+
+    @property
+    def released(self) -> bool:
+        """Whether this is a budget of the first release, which has no `carry4`.
+
+        Such a budget keeps its meaning: it is for the accelerator without a shell, and `lut`
+        counts no carry bits.
+        """
+        return self.carry4 is None
+
+    @property
+    def limits(self) -> dict[str, int]:
+        """Each limit, under the name in `UNITS` of the figure that it holds down."""
+        if self.carry4 is None:
+            logic = {"lut": self.lut, "lutram": self.lutram}
+        else:
+            logic = {"lut_sites": self.lut, "lutram": self.lutram, "carry4": self.carry4}
+        return logic | {"dsp": self.dsp, "bram36": self.bram36, "uram": self.uram}
 
 
 class Plan(Entry):
     version: Literal[1] = 1
     board: str
     clock_mhz: PositiveFloat
+    toolchain: Toolchain = "vivado"
+    """The tools that the budget was chosen for."""
     budget: Budget
     until: tuple[str, ...] = ()
     """The tensors that were made the outputs, if any."""

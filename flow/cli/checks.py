@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from nnef_fpga.flow.folder.summary import Summary
     from nnef_fpga.sim.rtl.probes import LayerProfile
 
-_COUNTS = {"lut": "LUT", "lutram": "LUT RAM", "ff": "FF", "dsp": "DSP", "bram36": "BRAM36"}
+_COUNTS = {
+    "lut_sites": "LUT sites",
+    "lut": "LUT",
+    "lutram": "LUT RAM",
+    "carry4": "CARRY4",
+    "ff": "FF",
+    "dsp": "DSP",
+    "bram36": "BRAM36",
+    "uram": "URAM",
+}
 
 
 def emulate(
@@ -167,14 +176,16 @@ def _print_profile(profile: "Mapping[str, LayerProfile]", bottleneck: str) -> No
 
 
 def _print_synthesis(result: "Synthesis", summary: "Summary") -> None:
-    counted = {**result.layers, "total": result}
-    rows = [
-        [name, *(number(getattr(use, key)) for key in _COUNTS)] for name, use in counted.items()
-    ]
+    figures = {name: vars(use) for name, use in {**result.layers, "total": result}.items()}
     if result.target == "xc7":
-        for name, use in (("predicted", summary.usage), ("budget", summary.plan.budget)):
-            rows.append([name, *(number(getattr(use, k)) if k != "ff" else "" for k in _COUNTS)])
-    terminal.print_table(["layer", *_COUNTS.values()], rows)
+        figures |= {"predicted": vars(summary.usage), "budget": summary.plan.budget.limits}
+    total = figures["total"]
+    keys = [key for key in _COUNTS if total[key] is not None and (total[key] or key != "uram")]
+    rows = (
+        [name, *("" if row.get(key) is None else number(row[key]) for key in keys)]
+        for name, row in figures.items()
+    )
+    terminal.print_table(["layer", *(_COUNTS[key] for key in keys)], rows)
     say("\nCritical path:")
     steps = ((f"{s.arrival_ns:.2f} ns", s.cell, s.owner, s.net) for s in result.critical_path)
     terminal.print_table(("arrival", "cell", "layer", "net"), steps, text=4)

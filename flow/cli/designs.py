@@ -37,6 +37,9 @@ def build(
     backend: Annotated[
         Literal["amaranth", "hls4ml"], Option(help="Verilog, or a Vitis HLS project.")
     ] = "amaranth",
+    toolchain: Annotated[
+        Literal["vivado", "open"] | None, Option(help="Plan within what these tools can place.")
+    ] = None,
     bitstream: Annotated[bool, Option("--bitstream", help="Also run Vivado.")] = False,
     json: options.Json = False,
 ) -> None:
@@ -57,6 +60,7 @@ def build(
             until=options.names(until),
             calibration=calibration,
             backend=backend,
+            toolchain=toolchain,
             progress=progress,
         )
     if backend == "hls4ml":
@@ -152,14 +156,15 @@ def explore(
 
 def _print_design(summary: "Summary") -> None:
     from nnef_fpga.flow.folder.summary import describe_fold
+    from nnef_fpga.hw.plan import UNITS
 
-    header = ["layer", "operation", "fold", "cycles", "LUT", "DSP", "BRAM36", ""]
+    header = ["layer", "operation", "fold", "cycles", "LUT sites", "DSP", "BRAM36", ""]
     rows = (
         (
             name,
             layer.operation,
             describe_fold(summary.plan.layers[name]),
-            *map(number, (layer.cycles, layer.usage.lut, layer.usage.dsp, layer.usage.bram36)),
+            *map(number, (layer.cycles, layer.usage.sites, layer.usage.dsp, layer.usage.bram36)),
             "bottleneck" if name == summary.bottleneck else "",
         )
         for name, layer in summary.layers.items()
@@ -169,10 +174,12 @@ def _print_design(summary: "Summary") -> None:
     say(f"\nPredicted for {summary.board.name} at {plan.clock_mhz:g} MHz:")
     say(f"Interval:  {summary.interval_cycles:,} cycles, {number(summary.fps)} frames a second")
     say(f"Latency:   {summary.latency_cycles:,} cycles, {number(summary.latency_ms)} ms")
-    say(
-        f"Resources: {usage.lut:,} of {plan.budget.lut:,} LUTs, {usage.dsp} of {plan.budget.dsp} "
-        f"DSPs, {usage.bram36:g} of {plan.budget.bram36} BRAM36"
+    shares = (
+        f"{number(getattr(usage, key))} of {most:,} {UNITS[key]}"
+        for key, most in plan.budget.limits.items()
+        if key != "lutram" and (key != "uram" or usage.uram)
     )
+    say(f"Resources: {', '.join(shares)}")
     say(f"DDR:       {size(summary.ddr_bytes)} of weights a frame; the limit is {summary.limit}")
     if summary.strips > 1:
         say(f"Strips:    {summary.strips} an image, each {plan.strip_width} columns wide")
@@ -223,7 +230,7 @@ def _next_steps(built: "Build") -> str:
 
 
 def _print_points(points: "tuple[Point, ...]") -> None:
-    keys = "dsp", "lut", "bram36", "interval_cycles", "latency_cycles", "fps"
+    keys = "dsp", "lut_sites", "bram36", "interval_cycles", "latency_cycles", "fps"
     fastest = max(point.predicted.get("fps", 0) for point in points)
     rows = []
     for point in points:
@@ -233,7 +240,7 @@ def _print_points(points: "tuple[Point, ...]") -> None:
             if figures:
                 cells = (number(figures[key]) for key in keys)
                 rows.append([label, *cells, terminal.bar(figures["fps"] / fastest, 16)])
-    header = "budget", "DSP", "LUT", "BRAM36", "interval", "latency", "frames/s", ""
+    header = "budget", "DSP", "LUT sites", "BRAM36", "interval", "latency", "frames/s", ""
     terminal.print_table(header, rows)
 
 

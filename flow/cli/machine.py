@@ -21,11 +21,12 @@ def boards(json: options.Json = False) -> None:
             board.description,
             board.part,
             f"{board.clock_mhz:g}",
-            *(f"{getattr(board.budget, key):,}" for key in ("lut", "dsp", "bram36")),
+            *(f"{getattr(board.budget, key):,}" for key in ("lut", "carry4", "dsp", "bram36")),
         )
         for board in found
     )
-    terminal.print_table(("name", "board", "part", "MHz", "LUT", "DSP", "BRAM36"), rows, text=3)
+    header = "name", "board", "part", "MHz", "LUT sites", "CARRY4", "DSP", "BRAM36"
+    terminal.print_table(header, rows, text=3)
     terminal.say("\nThe counts are budgets. For another board, pass --board FILE.toml.")
 
 

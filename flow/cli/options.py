@@ -32,7 +32,7 @@ Until = Annotated[
 ]
 
 SAMPLES_HELP = "An .npy file, or an .npz keyed by input name. The first axis counts samples."
-BUDGET_METAVAR = "dsp=N,bram=N,lut=N"
+BUDGET_METAVAR = "dsp=N,bram=N,lut=N,..."
 
 
 def names(lists: list[str] | None) -> tuple[str, ...]:
@@ -42,12 +42,14 @@ def names(lists: list[str] | None) -> tuple[str, ...]:
 
 
 def budget(lists: list[str] | None) -> dict[str, int]:
-    limits = {}
+    limits: dict[str, int] = {}
     for entry in names(lists):
         match = re.fullmatch(r"(\w+) *= *(\d+(?:_\d+)*)", entry)
         if not match:
             raise InputError(f'--budget: cannot read "{entry}". Write it as dsp=64,lut=16000.')
-        limits[match[1].lower()] = int(match[2])
+        key, amount = match[1].lower(), int(match[2])
+        if limits.setdefault(key, amount) != amount:
+            raise InputError(f"--budget: {key} is both {limits[key]} and {amount}. Give it once.")
     return limits
 
 

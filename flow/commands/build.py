@@ -31,6 +31,7 @@ from nnef_fpga.flow.target import choose_target
 from nnef_fpga.hw.emit.rtl import generate
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import Manifest
+from nnef_fpga.hw.plan import Toolchain
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
 from nnef_fpga.quant.lower import lower
@@ -61,12 +62,15 @@ def build(
     until: Sequence[str] = (),
     calibration: Samples | None = None,
     backend: Backend = "amaranth",
+    toolchain: Toolchain | None = None,
     progress: Progress = silent,
 ) -> Build:
     """Plans the fastest design that fits, or the smallest that reaches `fps`, and generates it.
 
-    `budget` limits any of `dsp`, `bram` and `lut`. `plan` is an edited `plan.json`, which also
-    gives the clock, budget and outputs that are not passed. With `calibration`, the model is
+    `budget` limits any of `dsp`, `bram`, `lut`, `lutram`, `carry4` and `uram`; the rest is what
+    `toolchain` can place, Vivado by default. `plan` is an edited `plan.json`, which also gives
+    the clock, toolchain, budget and outputs that are not passed.
+    With `calibration`, the model is
     quantized first. If anything fails, an earlier build in `output` stays whole.
     """
     if fps is not None and not (math.isfinite(fps) and fps > 0):
@@ -78,7 +82,9 @@ def build(
     if backend not in get_args(Backend):
         raise InputError(f'There is no back end "{backend}". Choose amaranth or hls4ml.')
     given = None if plan is None else read_plan(plan)
-    target = choose_target(board, clock_mhz=clock_mhz, budget=budget, plan=given)
+    target = choose_target(
+        board, clock_mhz=clock_mhz, budget=budget, plan=given, toolchain=toolchain
+    )
     outputs = tuple(until) or (given.until if given else ())
     graph, model_files = _read(model_path(model), calibration, progress)
     progress("Lowering to integers")
@@ -94,6 +100,7 @@ def build(
         fps=fps,
         until=outputs,
         given=given,
+        toolchain=target.toolchain,
     )
     generated: Manifest | HlsRecord
     if backend == "hls4ml":

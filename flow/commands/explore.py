@@ -21,7 +21,7 @@ from nnef_fpga.flow.folder.summary import summarize
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.report.plot import speed_plot
 from nnef_fpga.flow.target import choose_target, find_board
-from nnef_fpga.hw.plan import Plan
+from nnef_fpga.hw.plan import UNITS, Plan
 from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.quant.lower import lower
 
@@ -145,7 +145,7 @@ def _measure(folder: Path, clock_mhz: float) -> tuple[Figures, str]:
     """The figures, and what is wrong with the design, if anything."""
     simulation, synthesis = simulate(folder), synth(folder)
     assert simulation.interval_cycles and simulation.latency_cycles, "Verilog has a clock"
-    measured = synthesis.model_dump(include={"lut", "lutram", "dsp", "bram36"}) | {
+    measured = synthesis.model_dump(include=set(UNITS)) | {
         "interval_cycles": simulation.interval_cycles,
         "latency_cycles": simulation.latency_cycles,
         "fps": clock_mhz * 1e6 / simulation.interval_cycles,

@@ -208,7 +208,7 @@ def _weights(folder: Folder) -> bytes:
 
 
 def _measure(folder: Folder, expected: Expected, stall: float, progress: Progress) -> Measurement:
-    weights, ddr = _weights(folder), folder.summary.board.ddr
+    weights, ddr = _weights(folder), folder.summary.board.ddr.at(folder.plan.clock_mhz)
     sources.memories(folder.rtl, sources.verilog(folder.rtl))
     library = verilator.library(folder.rtl, folder.manifest, progress)
 

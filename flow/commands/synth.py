@@ -11,7 +11,7 @@ from nnef_fpga.flow.folder.opened import ROUTING, SYNTHESIS, Folder, open_folder
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.hw.manifest import TOP, Manifest
-from nnef_fpga.hw.plan import Entry
+from nnef_fpga.hw.plan import UNITS, Entry
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.sim.synthesis.ecp5 import PART, route
 from nnef_fpga.sim.synthesis.synth import PathStep, Usage, count
@@ -19,13 +19,12 @@ from nnef_fpga.sim.synthesis.synth import PathStep, Usage, count
 SHARED = "(shared)"
 """Stands for the layer of what belongs to none: the registers and the read master."""
 
-_UNITS = {"lut": "LUTs", "lutram": "LUTs as memory", "dsp": "DSPs", "bram36": "BRAM36"}
-
 
 class Synthesis(Entry):
     """The result, and `synthesis.json`; for the ECP5, `routing.json`.
 
-    `lut` includes `lutram`. `over_budget` has a phrase for each limit of the plan that is passed.
+    `lut_sites` includes `lut`, and that includes `lutram`. `over_budget` has a phrase for each
+    limit of the plan that is passed.
     Only the ECP5 is routed and has an `fmax_mhz`; its resources are its own kinds, as `notes` says.
     """
 
@@ -33,7 +32,9 @@ class Synthesis(Entry):
     design_hash: str
     target: Literal["xc7", "ecp5"]
     lut: int
+    lut_sites: int | None = None
     lutram: int = 0
+    carry4: int | None = None
     ff: int
     dsp: int
     bram36: float
@@ -87,8 +88,8 @@ def _count(folder: Folder, progress: Progress) -> Synthesis:
         ),
         layers={name: Usage.of(cells[name]) for name in (*folder.manifest.layers, SHARED)},
         over_budget=tuple(
-            f"{getattr(counts, name):,g} {_UNITS[name]}, of a budget of {allowed:,}"
-            for name, allowed in folder.plan.budget
+            f"{getattr(counts, name):,g} {UNITS[name]}, of a budget of {allowed:,}"
+            for name, allowed in folder.plan.budget.limits.items()
             if getattr(counts, name) > allowed
         ),
         notes=tuple(notes),

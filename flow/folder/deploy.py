@@ -69,7 +69,11 @@ def _metadata(design: Design, rtl: Rtl, board: Board, whole: IntegerNetwork) -> 
     return {
         "version": accelerator.VERSION,
         "design_hash": rtl.design_hash,
-        "board": {"name": board.name, "family": board.family, "ddr": board.ddr.model_dump()},
+        "board": {
+            "name": board.name,
+            "family": board.family,
+            "ddr": board.ddr.at(design.plan.clock_mhz).model_dump(),
+        },
         "clock_mhz": design.plan.clock_mhz,
         "interval_cycles": int(design.estimate.interval_cycles),
         "latency_cycles": int(design.estimate.latency_cycles),

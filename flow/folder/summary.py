@@ -1,8 +1,10 @@
 """`summary.json`: a design as plain figures, from which tables, the report and exports are made."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from nnef_fpga.boards.board import Board
+from pydantic import model_validator
+
+from nnef_fpga.boards.board import Board, migrated
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.plan import Entry, Fold, Plan
@@ -14,20 +16,34 @@ Backend = Literal["amaranth", "hls4ml"]
 
 
 class Usage(Entry):
-    """Predicted resources. `lut` includes `lutram`."""
+    """Predicted resources. `lut_sites` includes `lut`, and that includes `lutram`.
+
+    The first release predicted neither `lut_sites` nor `carry4`.
+    """
 
     lut: int
+    lut_sites: int | None = None
     lutram: int
+    carry4: int | None = None
     dsp: int
     bram36: float
+    uram: int = 0
+
+    @property
+    def sites(self) -> int:
+        """`lut_sites`, or the nearest to it that is known."""
+        return self.lut if self.lut_sites is None else self.lut_sites
 
     @staticmethod
     def of(resources: Resources) -> "Usage":
         return Usage(
             lut=round(resources.lut),
+            lut_sites=round(resources.lut_sites),
             lutram=round(resources.lutram),
+            carry4=round(resources.carry4),
             dsp=resources.dsp,
             bram36=resources.bram36,
+            uram=resources.uram,
         )
 
 
@@ -69,6 +85,15 @@ class Summary(Entry):
     layers: dict[str, LayerSummary]
     plan: Plan
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_board_migrated(cls, entries: Any) -> Any:
+        """A board of version 1 gave its DDR in cycles of whatever clock the plan has."""
+        match entries:
+            case {"board": dict(board), "plan": {"clock_mhz": int(clock) | float(clock)}}:
+                return entries | {"board": migrated(board, clock)}
+        return entries
+
     @property
     def fps(self) -> float:
         return self.plan.clock_mhz * 1e6 / self.interval_cycles
@@ -84,7 +109,7 @@ class Summary(Entry):
     def figures(self) -> dict[str, float]:
         """The headline figures, under the keys that `simulate` and `synth` use for theirs."""
         cycles = {"interval_cycles": self.interval_cycles, "latency_cycles": self.latency_cycles}
-        return cycles | self.usage.model_dump()
+        return cycles | self.usage.model_dump(exclude_none=True)
 
 
 def summarize(

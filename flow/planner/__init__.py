@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 from nnef_fpga.boards.board import Board
 from nnef_fpga.flow.inputs import InputWarning
+from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.edited import completed
 from nnef_fpga.flow.planner.estimate import Circuits, estimate, total_resources
 from nnef_fpga.flow.planner.program import size
@@ -15,17 +16,16 @@ from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.engine.windowed import WindowedCircuit
-from nnef_fpga.hw.plan import Budget, LayerPlan, Plan
+from nnef_fpga.hw.plan import UNITS, Budget, LayerPlan, Plan, Toolchain
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import Conv, Depthwise, IntegerNetwork
 from nnef_fpga.quant.prune import prune
 from nnef_fpga.quant.strips import Strips, cut, widths
 
-_LUT_SHARE = 0.95  # The rest of the budget covers the error of the cost models.
+_LOGIC_SHARE = 0.95  # The rest of the budget covers the error of the cost models.
 _BRAM36_BYTES = 4096
 _WORTH_STRIPS = 0.97  # Of the interval without them, or with `fps` of the size.
 _STRIPS_EFFORT = 0.3  # In trading tiles, since several widths are tried.
-_LABELS = {"lut": "LUTs", "lutram": "LUTs as RAM", "dsp": "DSPs", "bram36": "BRAM36"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,19 +55,21 @@ def plan(
     fps: float | None = None,
     until: Sequence[str] = (),
     given: Plan | None = None,
+    toolchain: Toolchain = "vivado",
 ) -> Design:
     """The fastest design within `budget`; with `fps`, the smallest that reaches that rate.
 
     With `given`, nothing is chosen: its folds are checked, and its buffers deepened if need be.
     """
     network = prune(network)
-    rate = board.ddr.bytes_per_cycle
+    timing = board.ddr.at(clock_mhz)
+    ddr = Ddr(timing.bytes_per_cycle, timing.latency_cycles)
     cycles = None if fps is None else int(min(clock_mhz * 1e6 / fps, SLOWEST_CYCLES))
     if given is None:
-        tiling, layers = _searched(network, budget, rate, cycles, clock_mhz)
+        tiling, layers = _searched(network, budget, ddr, cycles, clock_mhz)
     else:
-        tiling, layers = _edited(network, given, rate)
-    predicted = estimate(tiling.circuits, layers, bytes_per_cycle=rate, strips=tiling.count)
+        tiling, layers = _edited(network, given, ddr)
+    predicted = estimate(tiling.circuits, layers, ddr=ddr, strips=tiling.count)
     if given is not None:
         if excess := _excess(predicted.resources, budget):
             largest = max(
@@ -85,6 +87,7 @@ def plan(
     chosen = Plan(
         board=board.name,
         clock_mhz=clock_mhz,
+        toolchain=toolchain,
         budget=budget,
         until=tuple(until),
         strip_width=tiling.strips.width if tiling.strips else None,
@@ -93,14 +96,12 @@ def plan(
     return Design(tiling.network, tiling.strips, tiling.circuits, chosen, predicted)
 
 
-def _edited(
-    network: IntegerNetwork, given: Plan, rate: float
-) -> tuple[_Tiling, dict[str, LayerPlan]]:
+def _edited(network: IntegerNetwork, given: Plan, ddr: Ddr) -> tuple[_Tiling, dict[str, LayerPlan]]:
     try:
         tiling = _Tiling.of(network, given.strip_width)
     except InputError as error:
         raise InputError(f"The plan's entry strip_width cannot be built. {error}") from None
-    layers, raised = completed(given, tiling.circuits, rate)
+    layers, raised = completed(given, tiling.circuits, ddr)
     if raised:
         message = f"To keep the plan's layers from waiting, raised {'; '.join(raised)}."
         warnings.warn(message, InputWarning, stacklevel=3)
@@ -108,9 +109,17 @@ def _edited(
 
 
 def _searched(
-    network: IntegerNetwork, budget: Budget, rate: float, cycles: int | None, clock_mhz: float
+    network: IntegerNetwork, budget: Budget, ddr: Ddr, cycles: int | None, clock_mhz: float
 ) -> tuple[_Tiling, dict[str, LayerPlan]]:
-    room = Resources(budget.lut * _LUT_SHARE, budget.lutram * _LUT_SHARE, budget.dsp, budget.bram36)
+    room = Resources(
+        lut=budget.lut,
+        lutram=budget.lutram,
+        dsp=budget.dsp,
+        bram36=budget.bram36,
+        carry4=budget.lut if budget.carry4 is None else budget.carry4,
+        uram=budget.uram,
+    )
+    room = _with_logic_scaled(room, _LOGIC_SHARE)
     on_chip_bytes = budget.bram36 * _BRAM36_BYTES + min(budget.lut, budget.lutram) * 4
     weight_bytes = sum(
         layer.weights.size for layer in network.layers if isinstance(layer, Conv | Depthwise)
@@ -124,7 +133,7 @@ def _searched(
         Before its tiles are traded, a design may be `hope` times too slow.
         """
         for streaming in (False, True)[weight_bytes > on_chip_bytes / 2 :]:
-            search = Search(tiling.circuits, room, bytes_per_cycle=rate, streaming=streaming)
+            search = Search(tiling.circuits, room, ddr=ddr, streaming=streaming)
             limit = (most_cycles if cycles is None else cycles) // tiling.count
             if cycles is not None:
                 fit = search.smallest(limit)
@@ -160,14 +169,14 @@ def _searched(
     if best and cycles is None:
         best = searches[tiling].quickened(best)
     elif cycles is None:
-        nearest = Search(whole.circuits, room, bytes_per_cycle=rate, streaming=True).nearest()
+        nearest = Search(whole.circuits, room, ddr=ddr, streaming=True).nearest()
         if not (nearest and nearest.fits):
-            raise InputError(_too_large(whole, nearest, budget, rate) + uncut)
+            raise InputError(_too_large(whole, nearest, budget, ddr) + uncut)
         best = nearest
     if best:
         return tiling, best.layers
-    tiling, layers = _searched(network, budget, rate, None, clock_mhz)
-    fastest = estimate(tiling.circuits, layers, bytes_per_cycle=rate, strips=tiling.count)
+    tiling, layers = _searched(network, budget, ddr, None, clock_mhz)
+    fastest = estimate(tiling.circuits, layers, ddr=ddr, strips=tiling.count)
     if cycles is not None and fastest.interval_cycles <= cycles:
         return tiling, layers
     raise InputError(
@@ -193,27 +202,31 @@ def _strip_widths(network: IntegerNetwork) -> Iterator[int]:
             yield (last := width)
 
 
-def _too_large(tiling: _Tiling, nearest: Fit | None, budget: Budget, rate: float) -> str:
+def _too_large(tiling: _Tiling, nearest: Fit | None, budget: Budget, ddr: Ddr) -> str:
     advice = "Raise --budget, choose a larger board, or build a part of the model with --until."
     if nearest is None:
         return f"The model does not fit the budget. {advice}"
-    least = estimate(tiling.circuits, nearest.layers, bytes_per_cycle=rate, strips=1)
+    least = estimate(tiling.circuits, nearest.layers, ddr=ddr, strips=1)
     largest = max(least.layers, key=lambda name: _share(least.layers[name].resources, budget))
-    used = least.resources
-    padded = Resources(used.lut / _LUT_SHARE, used.lutram / _LUT_SHARE, used.dsp, used.bram36)
+    padded = _with_logic_scaled(least.resources, 1 / _LOGIC_SHARE)
     return (
         f"The model does not fit: the design that comes nearest needs {_excess(padded, budget)}. "
         f"Its largest layer is {largest}. LUTs can stand in for DSPs and block RAM. {advice}"
     )
 
 
+def _with_logic_scaled(resources: Resources, factor: float) -> Resources:
+    kinds = "lut", "lutram", "carry4", "carry_sites"
+    return replace(resources, **{kind: getattr(resources, kind) * factor for kind in kinds})
+
+
 def _share(resources: Resources, budget: Budget) -> float:
-    return max(getattr(resources, key) / max(getattr(budget, key), 0.5) for key in _LABELS)
+    return max(getattr(resources, key) / max(most, 0.5) for key, most in budget.limits.items())
 
 
 def _excess(resources: Resources, budget: Budget) -> str:
     return " and ".join(
-        f"{ceil(getattr(resources, key)):,} {label} (the budget is {getattr(budget, key):,})"
-        for key, label in _LABELS.items()
-        if getattr(resources, key) > getattr(budget, key)
+        f"{ceil(getattr(resources, key)):,} {UNITS[key]} (the budget is {most:,})"
+        for key, most in budget.limits.items()
+        if getattr(resources, key) > most
     )

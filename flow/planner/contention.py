@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nnef_fpga.flow.planner.options import paced_cycles
+from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.hw.block import Circuit, beats
 from nnef_fpga.hw.parts.fifo import fifo_capacity, fifo_lanes
 from nnef_fpga.hw.plan import LayerPlan
@@ -72,22 +72,22 @@ class _Node:
 
 
 def contended_cycles(
-    circuits: Mapping[str, Circuit[Any]], layers: Mapping[str, LayerPlan], bytes_per_cycle: float
+    circuits: Mapping[str, Circuit[Any]], layers: Mapping[str, LayerPlan], ddr: Ddr
 ) -> int:
     """0 if the DDR can serve all layers at once, or the network is recurrent or too long to run."""
     demands = {
-        name: circuit.ddr_bytes(layers[name]) / paced_cycles(circuit, layers[name])
+        name: circuit.ddr_bytes(layers[name]) / ddr.paced_cycles(circuit, layers[name])
         for name, circuit in circuits.items()
     }
     recurrent = any(isinstance(circuit.layer, State) for circuit in circuits.values())
-    if recurrent or sum(demands.values()) <= bytes_per_cycle:
+    if recurrent or sum(demands.values()) <= ddr.bytes_per_cycle:
         return 0
-    nodes = _nodes(circuits, layers, demands)
+    nodes = _nodes(circuits, layers, demands, ddr)
     frames = min(_MOST_STEPS // sum(len(node.cycles) for node in nodes), _FRAMES[1])
     if frames < _FRAMES[0]:
         return 0
     # Equal distances prove nothing: they also occur while a layer that runs ahead fills buffers.
-    distances = np.diff(list(islice(_Run(nodes, bytes_per_cycle).frame_ends(), frames)))
+    distances = np.diff(list(islice(_Run(nodes, ddr.bytes_per_cycle).frame_ends(), frames)))
     return round(float(distances[len(distances) // 2 :].mean()))
 
 
@@ -95,13 +95,14 @@ def _nodes(
     circuits: Mapping[str, Circuit[Any]],
     layers: Mapping[str, LayerPlan],
     demands: Mapping[str, float],
+    ddr: Ddr,
 ) -> list[_Node]:
     nodes: dict[str, _Node] = {}
     for name, circuit in circuits.items():
         plan = layers[name]
         timing = circuit.timing(plan)
         steps = len(timing.step_cycles)
-        cycles = timing.step_cycles * paced_cycles(circuit, plan) / circuit.cycles(plan)
+        cycles = timing.step_cycles * ddr.paced_cycles(circuit, plan) / circuit.cycles(plan)
         outputs = _Count.of(timing.output.last, steps)
         burst = int(np.bincount(timing.output.last).max())
         room = max(timing.output_room, burst)

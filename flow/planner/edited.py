@@ -2,18 +2,17 @@
 
 import difflib
 
+from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.estimate import Circuits, size_buffers
 from nnef_fpga.hw.engine.matrix import MatrixCircuit
 from nnef_fpga.hw.plan import Fifo, LayerPlan, Plan
 from nnef_fpga.quant.errors import InputError
 
 
-def completed(
-    plan: Plan, circuits: Circuits, bytes_per_cycle: float
-) -> tuple[dict[str, LayerPlan], list[str]]:
+def completed(plan: Plan, circuits: Circuits, ddr: Ddr) -> tuple[dict[str, LayerPlan], list[str]]:
     """The plan's layers, and a note for each buffer that had to grow."""
     _check(plan, circuits)
-    buffers = size_buffers(circuits, plan.layers, bytes_per_cycle)
+    buffers = size_buffers(circuits, plan.layers, ddr)
     layers, notes = {}, []
     for name in circuits:
         entry, fifos = plan.layers[name], []

@@ -6,7 +6,7 @@ from math import ceil
 from typing import Any
 
 from nnef_fpga.flow.planner.contention import contended_cycles
-from nnef_fpga.flow.planner.options import paced_cycles
+from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.schedule import Buffers, Dataflow
 from nnef_fpga.hw.block import Circuit, Resources
 from nnef_fpga.hw.design import Estimate, LayerEstimate
@@ -21,9 +21,9 @@ Circuits = Mapping[str, Circuit[Any]]
 _NOTICEABLE = 1.005
 
 
-def dataflow(circuits: Circuits, folds: Mapping[str, Fold]) -> Dataflow:
+def dataflow(circuits: Circuits, folds: Mapping[str, Fold], ddr: Ddr) -> Dataflow:
     stretch = {
-        name: paced_cycles(circuit, folds[name]) / circuit.cycles(folds[name])
+        name: ddr.paced_cycles(circuit, folds[name]) / circuit.cycles(folds[name])
         for name, circuit in circuits.items()
     }
     return Dataflow(circuits, folds, stretch)
@@ -33,16 +33,16 @@ def ddr_bytes(circuits: Circuits, folds: Mapping[str, Fold]) -> int:
     return sum(circuit.ddr_bytes(folds[name]) for name, circuit in circuits.items())
 
 
-def steady_cycles(circuits: Circuits, folds: Mapping[str, Fold], bytes_per_cycle: float) -> int:
+def steady_cycles(circuits: Circuits, folds: Mapping[str, Fold], ddr: Ddr) -> int:
     """The interval that the layers and the DDR allow."""
-    slowest = max(paced_cycles(circuit, folds[name]) for name, circuit in circuits.items())
-    return max(slowest, ceil(ddr_bytes(circuits, folds) / bytes_per_cycle))
+    slowest = max(ddr.paced_cycles(circuit, folds[name]) for name, circuit in circuits.items())
+    return max(slowest, ceil(ddr_bytes(circuits, folds) / ddr.bytes_per_cycle))
 
 
-def size_buffers(circuits: Circuits, folds: Mapping[str, Fold], bytes_per_cycle: float) -> Buffers:
+def size_buffers(circuits: Circuits, folds: Mapping[str, Fold], ddr: Ddr) -> Buffers:
     """Buffers that are enough for the interval of these folds."""
-    flow = dataflow(circuits, folds)
-    interval = max(steady_cycles(circuits, folds, bytes_per_cycle), flow.loop_cycles())
+    flow = dataflow(circuits, folds, ddr)
+    interval = max(steady_cycles(circuits, folds, ddr), flow.loop_cycles())
     return flow.buffers(interval)
 
 
@@ -79,19 +79,17 @@ def total_resources(circuits: Circuits, layers: Mapping[str, LayerPlan]) -> Reso
     return sum(layer_resources(circuits, layers).values(), shared_resources(layers))
 
 
-def interval_cycles(
-    circuits: Circuits, layers: Mapping[str, LayerPlan], bytes_per_cycle: float
-) -> int:
+def interval_cycles(circuits: Circuits, layers: Mapping[str, LayerPlan], ddr: Ddr) -> int:
     """Of one strip, with the waits for recurrent state and for a turn at the DDR."""
     return max(
-        steady_cycles(circuits, layers, bytes_per_cycle),
-        dataflow(circuits, layers).loop_cycles(),
-        contended_cycles(circuits, layers, bytes_per_cycle),
+        steady_cycles(circuits, layers, ddr),
+        dataflow(circuits, layers, ddr).loop_cycles(),
+        contended_cycles(circuits, layers, ddr),
     )
 
 
 def estimate(
-    circuits: Circuits, layers: Mapping[str, LayerPlan], *, bytes_per_cycle: float, strips: int
+    circuits: Circuits, layers: Mapping[str, LayerPlan], *, ddr: Ddr, strips: int
 ) -> Estimate:
     parts = {}
     for name, resources in layer_resources(circuits, layers).items():
@@ -100,11 +98,11 @@ def estimate(
             circuits[name].ddr_bytes(layers[name]),
         )
         parts[name] = LayerEstimate(cycles * strips, resources, traffic * strips)
-    interval = interval_cycles(circuits, layers, bytes_per_cycle)
-    flow = dataflow(circuits, layers)
+    interval = interval_cycles(circuits, layers, ddr)
+    flow = dataflow(circuits, layers, ddr)
     bottleneck = max(parts, key=lambda name: parts[name].cycles)
     traffic = ddr_bytes(circuits, layers)
-    latency = max(flow.latency_cycles(), ceil(traffic / bytes_per_cycle))
+    latency = max(flow.latency_cycles(), ceil(traffic / ddr.bytes_per_cycle))
     computing = max(parts[bottleneck].cycles, flow.loop_cycles() * strips)
     return Estimate(
         interval_cycles=interval * strips,

@@ -1,18 +1,23 @@
 """The few ways to build each layer that can be part of a best plan."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
+from math import ceil
 from typing import Any
 
 import numpy as np
 
+from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.hw.block import Circuit, Resources, ceil_div
-from nnef_fpga.hw.ddr.read_master import CLIENT_BYTES_PER_CYCLE, read_master_resources
+from nnef_fpga.hw.ddr.read_master import read_master_resources
 from nnef_fpga.hw.engine.matrix import MatrixCircuit
 from nnef_fpga.hw.parts.converter import converter_resources
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.network import Stream
+
+KINDS = ("lut_sites", "lutram", "dsp", "bram36", "carry4", "uram")
+"""What a budget limits, in the order of `vector`."""
 
 _SWITCHES = {
     "weights": ("lut", "bram"),
@@ -20,20 +25,19 @@ _SWITCHES = {
     "reorder": ("lut", "bram"),
     "requantizer": ("dsp", "lut"),
 }
-# Prices, in LUTs, of a LUT that is RAM, a DSP and a BRAM36. An option is kept if some make it best.
-_PRICES = np.array(list(product((0, 3), (10, 100, 300, 1e5), (5, 60, 200, 600, 1e5))))
-_BURSTS_HELD, _BRAM36_BITS = 1.0, 32_768
-_DDR_CLIENT = Resources(
-    lut=read_master_resources(2).lut - read_master_resources(1).lut,
-    lutram=read_master_resources(2).lutram - read_master_resources(1).lutram,
+# Prices, in LUT sites, of each of `KINDS`. An option is kept if some make it best.
+_PRICES = np.array(
+    list(product((1,), (0, 3), (10, 100, 300, 1e5), (5, 60, 200, 600, 1e5), (0, 6), (1000,)))
 )
+_BURSTS_HELD, _BRAM36_BITS = 1.0, 32_768
+_DDR_CLIENT = read_master_resources(2) - read_master_resources(1)
 
 
 @dataclass(frozen=True)
 class Option:
     """A fold with none of its products in DSPs.
 
-    Up to `slots` times, `slot_dsps` DSPs may take the place of `slot_luts` LUTs.
+    Up to `slots` times, DSPs may take the place of logic, which changes the resources by `slot`.
     """
 
     fold: Fold
@@ -41,33 +45,40 @@ class Option:
     cycles: int = 0
     ddr_bytes: int = 0
     slots: int = 0
-    slot_dsps: int = 0
-    slot_luts: float = 0
+    slot: Resources = field(default_factory=Resources)
     lag_cycles: float = 0
 
 
-def paced_cycles(circuit: Circuit[Any], fold: Fold) -> int:
-    """Cycles a frame, with the wait for weights from a DDR that is otherwise idle."""
-    return max(circuit.cycles(fold), round(circuit.ddr_bytes(fold) / CLIENT_BYTES_PER_CYCLE))
+def vector(resources: Resources) -> np.ndarray:
+    return np.array([getattr(resources, kind) for kind in KINDS], float)
 
 
-def variants(circuit: Circuit[Any], fold: Fold) -> list[Option]:
+def from_vector(amounts: np.ndarray) -> Resources:
+    """The inverse of `vector`, with all sites counted as LUTs."""
+    sites, lutram, dsp, bram36, carry4, uram = amounts
+    return Resources(sites, lutram, ceil(dsp), bram36, carry4, ceil(uram))
+
+
+def variants(circuit: Circuit[Any], fold: Fold, ddr: Ddr) -> list[Option]:
     """`fold`, with its memories and multipliers in each place that makes a difference."""
     switches = {k: v for k, v in _SWITCHES.items() if getattr(fold, k) in v}
     if fold.pixels * fold.tile == 1:
         del switches["reorder"]
     fold = fold.model_copy(update={"dsps": 0, **{k: v[0] for k, v in switches.items()}})
     base = circuit.resources(fold)
-    option = Option(fold, base, paced_cycles(circuit, fold), circuit.ddr_bytes(fold))
+    option = Option(fold, base, ddr.paced_cycles(circuit, fold), circuit.ddr_bytes(fold))
     if isinstance(circuit, MatrixCircuit):
         products = circuit.products(fold)
         if slots := products.most_dsps // products.dsps_a_slot:
             in_dsps = replace(products, dsp_limit=products.most_dsps)
-            saving = (products.resources().lut - in_dsps.resources().lut) / slots
-            option = replace(option, slots=slots, slot_dsps=products.dsps_a_slot, slot_luts=saving)
+            change = in_dsps.resources() - products.resources()
+            slot = Resources(
+                lut=change.lut_sites / slots, carry4=change.carry4 / slots, dsp=products.dsps_a_slot
+            )
+            option = replace(option, slots=slots, slot=slot)
     options = [option]
     for name, (_, other) in switches.items():
-        change = circuit.resources(fold.model_copy(update={name: other})) + base * -1
+        change = circuit.resources(fold.model_copy(update={name: other})) - base
         if change != Resources():
             options += [
                 replace(
@@ -81,16 +92,16 @@ def variants(circuit: Circuit[Any], fold: Fold) -> list[Option]:
 class Catalogue:
     """The options of one layer, remembered across the intervals that the planner tries."""
 
-    def __init__(self, circuit: Circuit[Any]) -> None:
-        self.circuit = circuit
-        self._variants: dict[Fold, list[Option]] = {}
+    def __init__(self, circuit: Circuit[Any], ddr: Ddr) -> None:
+        self.circuit, self._ddr = circuit, ddr
+        self._variants: dict[Fold, tuple[list[Option], np.ndarray]] = {}
 
     def options(self, cycles: int, *, interval: int, ddr_bytes: float) -> list[Option]:
         """Those that take at most `cycles`, and at most `ddr_bytes` from DDR."""
         circuit = self.circuit
         groups = [list(circuit.folds(cycles))]
         if ddr_bytes and isinstance(circuit, MatrixCircuit):
-            most = min(ddr_bytes, cycles * CLIENT_BYTES_PER_CYCLE)
+            most = min(ddr_bytes, self._ddr.most_bytes(cycles))
             streamed = list(circuit.streamed_folds(cycles, most))
             kinds = dict.fromkeys((fold.tile, fold.compressed) for fold in streamed)
             groups += [[f for f in streamed if (f.tile, f.compressed) == kind] for kind in kinds]
@@ -99,27 +110,29 @@ class Catalogue:
     def _best(self, folds: Iterable[Fold], cycles: int, interval: int) -> list[Option]:
         options: list[Option] = []
         edges: list[Resources] = []
+        tables = []
         for fold in folds:
-            if paced_cycles(self.circuit, fold) <= cycles:
-                if fold not in self._variants:
-                    self._variants[fold] = variants(self.circuit, fold)
-                options += self._variants[fold]
-                edges += [self._edges(fold, interval)] * len(self._variants[fold])
+            if self._ddr.paced_cycles(self.circuit, fold) <= cycles:
+                found, costs = self._priced(fold)
+                edge = self._edges(fold, interval)
+                options += found
+                edges += [edge] * len(found)
+                tables.append(costs + edge.lut_sites)
         if not options:
             return []
-        table = np.array(
-            [
-                (r.lut + edge.lut, r.lutram, r.dsp, r.bram36, o.slots, o.slot_dsps, o.slot_luts)
-                for o, edge in zip(options, edges, strict=True)
-                for r in [o.resources]
-            ]
-        )
-        gains = np.maximum(table[:, 6:7] - table[:, 5:6] * _PRICES[:, 1], 0)
-        costs = table[:, :1] + table[:, 1:4] @ _PRICES.T - table[:, 4:5] * gains
         return [
             replace(options[i], resources=options[i].resources + edges[i])
-            for i in np.unique(costs.argmin(axis=0))
+            for i in np.unique(np.concatenate(tables).argmin(axis=0))
         ]
+
+    def _priced(self, fold: Fold) -> tuple[list[Option], np.ndarray]:
+        """The variants of a fold, and what each costs at each row of `_PRICES`."""
+        if fold not in self._variants:
+            found = variants(self.circuit, fold, self._ddr)
+            trades = found[0].slots * np.minimum(_PRICES @ vector(found[0].slot), 0)
+            costs = np.array([vector(option.resources) for option in found]) @ _PRICES.T + trades
+            self._variants[fold] = found, costs
+        return self._variants[fold]
 
     def _edges(self, fold: Fold, interval: int) -> Resources:
         """A guess at what joins the layer to neighbours that have as few lanes as they can."""

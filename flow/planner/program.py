@@ -7,16 +7,16 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, linprog, milp
 from scipy.sparse import csr_array
 
-from nnef_fpga.flow.planner.options import Option
+from nnef_fpga.flow.planner.options import KINDS, Option, vector
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.plan import Fold
 
 _NODE_LIMIT = 100  # A limit on work, not on time, so that plans repeat.
 _SHORTLIST = 12
 _GAP = 0.015
-# What each resource counts for in a design's size. A DSP is cheaper than the LUTs that it saves.
-_SIZE = np.array([1.0, 0.1, 30.0, 120.0])
-_OVERSHOOT_PENALTIES = (1e3, 1e3, 2e5, 4e5)
+# What each of `KINDS` counts for in a design's size. A DSP is cheaper than the LUTs that it saves.
+_SIZE = np.array([1.0, 0.1, 30.0, 120.0, 0.5, 480.0])
+_OVERSHOOT_PENALTIES = (1e3, 1e3, 2e5, 4e5, 4e3, 2e6)
 
 Groups = Mapping[Hashable, Sequence[Option]]
 Solution = dict[Hashable, Fold]
@@ -31,10 +31,6 @@ class Latency:
 
     sources: Mapping[Hashable, Sequence[Hashable]]
     luts: float
-
-
-def vector(resources: Resources) -> np.ndarray:
-    return np.array([resources.lut, resources.lutram, resources.dsp, resources.bram36], float)
 
 
 def size(resources: Resources) -> float:
@@ -125,7 +121,7 @@ def choose(
     for key, options in groups.items():
         index = int(np.argmax([values[pick] for pick, _ in picks[key]]))
         option, slots = options[index], picks[key][index][1]
-        dsps = 0 if slots is None else int(values[slots] + 1e-4) * option.slot_dsps
+        dsps = 0 if slots is None else int(values[slots] + 1e-4) * option.slot.dsp
         folds[key] = option.fold.model_copy(update={"dsps": dsps})
     return folds
 
@@ -134,7 +130,7 @@ def _formulate(
     groups: Groups, budget: Resources, ddr_bytes: float, *, elastic: bool
 ) -> tuple[_Program, _Picks]:
     program = _Program()
-    usage: list[dict[int, float]] = [{} for _ in range(5)]
+    usage: list[dict[int, float]] = [{} for _ in range(len(KINDS) + 1)]
     picks: _Picks = {}
 
     def use(amounts: np.ndarray, ddr: float, upper: float, *, whole: bool) -> int:
@@ -149,8 +145,7 @@ def _formulate(
         for option in options:
             pick, slots = use(vector(option.resources), option.ddr_bytes, 1, whole=True), None
             if option.slots:
-                trade = np.array([-option.slot_luts, 0, option.slot_dsps, 0])
-                slots = use(trade, 0, option.slots, whole=elastic)
+                slots = use(vector(option.slot), 0, option.slots, whole=elastic)
                 program.rows.append(({slots: 1, pick: -option.slots}, 0, False))
             picks[key].append((pick, slots))
         program.rows.append(({pick: 1 for pick, _ in picks[key]}, 1, True))

@@ -4,11 +4,12 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
-from math import ceil, isqrt
+from math import isqrt
 from typing import get_args
 
 import numpy as np
 
+from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.estimate import (
     Circuits,
     dataflow,
@@ -19,8 +20,8 @@ from nnef_fpga.flow.planner.estimate import (
     total_resources,
     wiring_resources,
 )
-from nnef_fpga.flow.planner.options import Catalogue, Option, paced_cycles, variants
-from nnef_fpga.flow.planner.program import Latency, Solution, choose, might_fit, vector
+from nnef_fpga.flow.planner.options import Catalogue, Option, from_vector, variants, vector
+from nnef_fpga.flow.planner.program import Latency, Solution, choose, might_fit
 from nnef_fpga.flow.planner.schedule import Buffers, lag_cycles
 from nnef_fpga.flow.planner.tiles import retiled
 from nnef_fpga.hw.block import Resources
@@ -62,14 +63,12 @@ class Fit:
 
 
 class Search:
-    """`bytes_per_cycle` is the DDR's rate; weights stay on chip unless `streaming`."""
+    """Weights stay on chip unless `streaming`."""
 
-    def __init__(
-        self, circuits: Circuits, budget: Resources, *, bytes_per_cycle: float, streaming: bool
-    ) -> None:
+    def __init__(self, circuits: Circuits, budget: Resources, *, ddr: Ddr, streaming: bool) -> None:
         self._circuits, self._budget = circuits, budget
-        self._bytes_per_cycle, self._streaming = bytes_per_cycle, streaming
-        self._catalogues = {name: Catalogue(circuit) for name, circuit in circuits.items()}
+        self._ddr, self._streaming = ddr, streaming
+        self._catalogues = {name: Catalogue(circuit, ddr) for name, circuit in circuits.items()}
         self._options: dict[int, dict[Hashable, list[Option]]] = {}
         # What the options' own costs leave out, which is learnt by trying: FIFOs, mostly.
         self._reserve = overhead_resources(int(streaming))
@@ -83,12 +82,12 @@ class Search:
 
     def retiled(self, fit: Fit, effort: float) -> Fit:
         """The result of `fastest`, or a clearly faster design with other tiles or compression."""
-        computing = max(paced_cycles(c, self._boldest[name]) for name, c in self._circuits.items())
+        computing = max(
+            self._ddr.paced_cycles(c, self._boldest[name]) for name, c in self._circuits.items()
+        )
         if not self._streaming or fit.interval_cycles <= computing * _PRECISION:
             return fit
-        variations = retiled(
-            self._circuits, self._boldest, self._budget, self._bytes_per_cycle, effort
-        )
+        variations = retiled(self._circuits, self._boldest, self._budget, self._ddr, effort)
         fits = islice((each for each in map(self._place, variations) if each.fits), _FINALISTS)
         best = min(fits, key=lambda each: each.interval_cycles, default=fit)
         if best.interval_cycles * _PRECISION < fit.interval_cycles:
@@ -101,7 +100,7 @@ class Search:
         for name, circuit in self._circuits.items():
             if isinstance(circuit, MatrixCircuit) and (other := circuit.compressed(layers[name])):
                 tried = layers | {name: other}
-                if total_resources(self._circuits, tried).lut <= self._budget.lut:
+                if total_resources(self._circuits, tried).lut_sites <= self._budget.lut:
                     layers = tried
         placed = fit if layers is fit.layers else self._place(layers)
         return placed if placed.fits and placed.interval_cycles < fit.interval_cycles else fit
@@ -117,7 +116,7 @@ class Search:
     def _at(self, interval: int, missed: int = 0) -> Solution | None:
         if interval < 1:
             return None
-        traffic = self._bytes_per_cycle * interval
+        traffic = self._ddr.bytes_per_cycle * interval
         groups = self._groups(interval)
         if self._streaming:
             # Streamed layers with time to spare hold their tiles briefly, and make up for the
@@ -178,8 +177,7 @@ class Search:
                 break
             if best and attempt >= _ATTEMPTS // 2:
                 break
-            lut, lutram, dsp, bram36 = (vector(too_little) + vector(enough)) / 2
-            self._reserve = Resources(lut, lutram, ceil(dsp), bram36)
+            self._reserve = from_vector((vector(too_little) + vector(enough)) / 2)
         if best is None:
             return None
         fit, self._reserve = best
@@ -199,12 +197,14 @@ class Search:
             lutram=(over.lutram + 20 * bool(over.lutram)) * share,
             dsp=over.dsp,
             bram36=(over.bram36 + bool(over.bram36)) * share,
+            carry4=(over.carry4 + 5 * bool(over.carry4)) * share,
+            uram=over.uram,
         )
 
     def _groups(self, interval: int, speedup: float = 1) -> dict[Hashable, list[Option]]:
         if speedup == 1 and interval in self._options:
             return self._options[interval]
-        traffic = self._bytes_per_cycle * interval * self._streaming
+        traffic = self._ddr.bytes_per_cycle * interval * self._streaming
         cycles = max(int(interval / speedup), 1)
         groups: dict[Hashable, list[Option]] = {
             name: catalogue.options(cycles, interval=interval, ddr_bytes=traffic)
@@ -213,15 +213,14 @@ class Search:
         return self._options.setdefault(interval, groups) if speedup == 1 else groups
 
     def _room(self) -> Resources:
-        lut, lutram, dsp, bram36 = np.maximum(vector(self._budget) - vector(self._reserve), 0)
-        return Resources(lut, lutram, int(dsp), bram36)
+        return from_vector(np.maximum(vector(self._budget - self._reserve), 0))
 
     def _might_fit(self, interval: int) -> bool:
-        traffic = self._bytes_per_cycle * interval
+        traffic = self._ddr.bytes_per_cycle * interval
         return interval > 0 and might_fit(self._groups(interval), self._room(), traffic)
 
     def _steady_cycles(self, folds: Mapping[str, Fold]) -> int:
-        return steady_cycles(self._circuits, folds, self._bytes_per_cycle)
+        return steady_cycles(self._circuits, folds, self._ddr)
 
     def _folds(self, solution: Solution) -> dict[str, Fold]:
         return {name: solution[name] for name in self._circuits}
@@ -245,10 +244,10 @@ class Search:
                 groups[name].append(replace(option, lag_cycles=lags[shape]))
             inputs = () if isinstance(circuit.layer, State) else circuit.layer.inputs
             sources[name] = [source.name for source in inputs]
-        cycles = dataflow(self._circuits, fit.layers).latency_cycles()
+        cycles = dataflow(self._circuits, fit.layers, self._ddr).latency_cycles()
         latency = Latency(sources, _BUDGETS_A_LATENCY * self._budget.lut / cycles)
         for attempt in range(4):
-            room, traffic = self._room(), self._bytes_per_cycle * interval
+            room, traffic = self._room(), self._ddr.bytes_per_cycle * interval
             if not (solution := choose(groups, room, ddr_bytes=traffic, latency=latency)):
                 break
             quick = self._place(self._folds(solution))
@@ -260,15 +259,15 @@ class Search:
     def _place(self, folds: Mapping[str, Fold]) -> Fit:
         """Sizes the buffers for these folds, and chooses anew where memories and products go."""
         wiring = sum(wiring_resources(self._circuits, folds).values(), shared_resources(folds))
-        buffers = size_buffers(self._circuits, folds, self._bytes_per_cycle)
+        buffers = size_buffers(self._circuits, folds, self._ddr)
         # Moving multipliers shifts the timing a little, and so the buffers: repeat until they hold.
         for _ in range(4):
             placements = self._placements(folds, buffers)
-            placed = choose(placements, self._budget + wiring * -1, elastic=True) or {
+            placed = choose(placements, self._budget - wiring, elastic=True) or {
                 key: options[0].fold for key, options in placements.items()
             }
             folds = self._folds(placed)
-            needed = size_buffers(self._circuits, folds, self._bytes_per_cycle)
+            needed = size_buffers(self._circuits, folds, self._ddr)
             buffers, before = buffers.grown(needed), buffers
             if buffers == before:
                 break
@@ -281,9 +280,9 @@ class Search:
             sizes = {"buffer_pixels": buffers.pixels[name], "fifos": fifos}
             layers[name] = LayerPlan.model_validate(dict(fold) | sizes)
         used = total_resources(self._circuits, layers)
-        lut, lutram, dsp, bram36 = np.maximum(vector(used) - vector(self._budget), 0)
-        timing = partial(interval_cycles, self._circuits, layers, self._bytes_per_cycle)
-        return Fit(layers, Resources(lut, lutram, int(dsp), bram36), timing)
+        overshoot = from_vector(np.maximum(vector(used) - vector(self._budget), 0))
+        timing = partial(interval_cycles, self._circuits, layers, self._ddr)
+        return Fit(layers, overshoot, timing)
 
     def _placements(
         self, folds: Mapping[str, Fold], buffers: Buffers
@@ -291,7 +290,7 @@ class Search:
         groups: dict[Hashable, list[Option]] = {}
         for name, circuit in self._circuits.items():
             fold = folds[name].model_copy(update={"buffer_pixels": buffers.pixels[name]})
-            groups[name] = [replace(option, ddr_bytes=0) for option in variants(circuit, fold)]
+            groups[name] = [replace(o, ddr_bytes=0) for o in variants(circuit, fold, self._ddr)]
             for index, source in enumerate(circuit.layer.inputs):
                 width = fifo_lanes(circuit, folds, index) * source.bits
                 depth = buffers.fifos[name][index]

@@ -12,19 +12,19 @@ from itertools import cycle
 from math import exp, log
 from typing import Any, get_args
 
+from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.estimate import (
     Circuits,
     size_buffers,
     steady_cycles,
     total_resources,
 )
-from nnef_fpga.flow.planner.options import paced_cycles
 from nnef_fpga.hw.block import Circuit, Resources, useful_folds
 from nnef_fpga.hw.engine.matrix import MatrixCircuit
 from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_resources
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
 
-_LUTS_A_DSP, _LUTS_A_BRAM36 = 75, 600
+_LUTS_A_DSP, _CARRY4S_A_DSP, _LUTS_A_BRAM36 = 75, 20, 600
 _MOST_WORK = 150_000_000  # Pixels scheduled: about a minute.
 _PIXELS_A_LAYER = 2_000  # What a layer costs to schedule, whatever its size.
 _BUSIEST = 0.7  # The share of the interval that a streamed layer may work.
@@ -51,17 +51,19 @@ def retiled(
     circuits: Circuits,
     folds: Mapping[str, Fold],
     budget: Resources,
-    bytes_per_cycle: float,
+    ddr: Ddr,
     effort: float = 1,
 ) -> list[Mapping[str, Fold]]:
     """Variations of `folds` that are likely to fit, each slower and smaller than the last."""
     circuits = {name: _remembering(circuit) for name, circuit in circuits.items()}
 
     def trial(folds: Mapping[str, Fold]) -> _Trial:
-        used = _resources(circuits, folds, bytes_per_cycle)
-        cycles = steady_cycles(circuits, folds, bytes_per_cycle)
-        shares = (measure(used) / max(measure(budget), 1) for measure in (_memory, _logic))
-        return _Trial(folds, cycles, *shares)
+        used = _resources(circuits, folds, ddr)
+        cycles = steady_cycles(circuits, folds, ddr)
+        memory, logic, carries = (
+            measure(used) / max(measure(budget), 1) for measure in (_memory, _logic, _carries)
+        )
+        return _Trial(folds, cycles, memory, max(logic, carries))
 
     streamed = [
         (name, circuit)
@@ -72,7 +74,7 @@ def retiled(
     best, unchanged = trial(folds), 0
     trials = [best]
     for name, circuit in cycle(streamed):
-        others = _neighbours(circuit, best.folds[name], best.cycles)
+        others = _neighbours(circuit, best.folds[name], best.cycles, ddr)
         tried = [trial({**best.folds, name: fold}) for fold in others]
         trials += tried
         chosen = min([best, *tried], key=lambda each: each.cost)
@@ -99,10 +101,15 @@ def _memory(resources: Resources) -> float:
 
 
 def _logic(resources: Resources) -> float:
-    return resources.lut + resources.dsp * _LUTS_A_DSP
+    return resources.lut_sites + resources.dsp * _LUTS_A_DSP
 
 
-def _neighbours(circuit: MatrixCircuit, fold: Fold, interval: int) -> Iterator[Fold]:
+def _carries(resources: Resources) -> float:
+    """A DSP takes the place of a product's carry chains."""
+    return resources.carry4 + resources.dsp * _CARRY4S_A_DSP
+
+
+def _neighbours(circuit: MatrixCircuit, fold: Fold, interval: int, ddr: Ddr) -> Iterator[Fold]:
     """With the next tiles, half or twice the products either way, or the other kind of image."""
     tiles = useful_folds(circuit.layer.output.pixels)
     shorter, longer = [t for t in tiles if t < fold.tile], [t for t in tiles if t > fold.tile]
@@ -112,7 +119,7 @@ def _neighbours(circuit: MatrixCircuit, fold: Fold, interval: int) -> Iterator[F
         for pe, simd in ((2, 1), (1, 2), (0.5, 1), (1, 0.5), (2, 0.5), (0.5, 2))
     ]
     changes.append({"compressed": not fold.compressed})
-    slowest = max(paced_cycles(circuit, fold), interval * _BUSIEST)
+    slowest = max(ddr.paced_cycles(circuit, fold), interval * _BUSIEST)
     for change in changes:
         if change.get("pe", 1) and change.get("simd", 1):
             other = fold.model_copy(update=change)
@@ -122,12 +129,12 @@ def _neighbours(circuit: MatrixCircuit, fold: Fold, interval: int) -> Iterator[F
                 circuit.check(other)
             except ValueError:
                 continue
-            if paced_cycles(circuit, other) <= slowest:
+            if ddr.paced_cycles(circuit, other) <= slowest:
                 yield other
 
 
-def _resources(circuits: Circuits, folds: Mapping[str, Fold], bytes_per_cycle: float) -> Resources:
-    buffers = size_buffers(circuits, folds, bytes_per_cycle)
+def _resources(circuits: Circuits, folds: Mapping[str, Fold], ddr: Ddr) -> Resources:
+    buffers = size_buffers(circuits, folds, ddr)
     layers = {}
     for name, circuit in circuits.items():
         fifos = tuple(

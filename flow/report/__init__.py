@@ -9,13 +9,13 @@ from nnef_fpga.flow.report import dataflow, memory_map
 from nnef_fpga.flow.report.rendering import render
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import Manifest
+from nnef_fpga.hw.plan import UNITS
 
 _MEASURED = {
     SIMULATION: ("frames", "mismatches", "interval_cycles", "latency_cycles", "stall"),
-    SYNTHESIS: ("lut", "lutram", "ff", "dsp", "bram36", "logic_delay_ns"),
+    SYNTHESIS: (*UNITS, "ff", "logic_delay_ns"),
     ROUTING: ("fmax_mhz",),
 }
-_RESOURCES = {"lut": "LUTs", "lutram": "of which RAM", "dsp": "DSPs", "bram36": "BRAM36"}
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,14 @@ def _body(summary: Summary, manifest: Manifest | HlsRecord, folder: Folder) -> s
         return render("hls.html", summary=summary, measured=measured, record=manifest)
     meters = [
         _Meter(
-            label,
+            UNITS[key],
             predicted=getattr(summary.usage, key),
             measured=measured.get(key),
-            budget=getattr(summary.plan.budget, key),
-            present=getattr(summary.board.resources, key),
+            budget=most,
+            present=present,
         )
-        for key, label in _RESOURCES.items()
+        for key, most in summary.plan.budget.limits.items()
+        if (present := getattr(summary.board.resources, key.removesuffix("_sites")))
     ]
     return render(
         "report.html",

@@ -17,6 +17,30 @@ def pins(cell: Mapping[str, Any], direction: str) -> Iterator[tuple[str, int, in
             yield from ((port, i, bit) for i, bit in enumerate(bits) if isinstance(bit, int))
 
 
+def carry_sites(netlist: Mapping[str, Any]) -> dict[str, int]:
+    """For each CARRY4, how many of its used bits no LUT of their own feeds.
+
+    Only the LUT beside a bit can drive its `S` input. So where a register, a constant or the LUT
+    of another bit does that, the site is spent on passing the signal through.
+    """
+    cells = netlist["cells"]
+    read = {bit for cell in cells.values() for _, _, bit in pins(cell, "input")}
+    read.update(bit for port in netlist["ports"].values() for bit in port["bits"])
+    free_luts = {
+        cell["connections"]["O"][0]
+        for cell in cells.values()
+        if cell["type"].startswith(("LUT", "INV"))
+    }
+    sites = {}
+    for name, cell in cells.items():
+        if cell["type"] == "CARRY4":
+            used = max((i + 1 for _, i, bit in pins(cell, "output") if bit in read), default=0)
+            own = free_luts.intersection(cell["connections"]["S"][:used])
+            free_luts -= own
+            sites[name] = used - len(own)
+    return sites
+
+
 def owners(netlist: Mapping[str, Any], verilog: Mapping[str, bytes]) -> dict[str, str]:
     """For each cell of a module in Yosys's JSON, its instance, or "" for the top level itself.
 

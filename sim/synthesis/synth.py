@@ -11,6 +11,9 @@ from pathlib import Path
 from nnef_fpga.sim import sources, tools
 from nnef_fpga.sim.synthesis import netlist
 
+CARRY_SITE = "carry bit without a LUT"
+"""Counted beside the types of cells."""
+
 _LOGIC_LUTS = {f"LUT{inputs}": 1 for inputs in range(1, 7)} | {"INV": 1}
 _MEMORY_LUTS = (
     dict.fromkeys(("SRL16E", "SRLC32E", "RAM32X1S", "RAM64X1S"), 1)
@@ -22,10 +25,15 @@ _PATH_CELL = re.compile(r"^ *(\d+) (\S+) \((\S+?)\.(\S+)\)\n(?: {9,}(\S.*)\n)?",
 
 @dataclass(frozen=True)
 class Usage:
-    """`lut` includes `lutram`, the LUTs that are RAM or shift registers."""
+    """`lut` includes `lutram`, the LUTs that are RAM or shift registers.
+
+    `lut_sites` adds to `lut` the used carry bits that no LUT of their own feeds.
+    """
 
     lut: int
+    lut_sites: int
     lutram: int
+    carry4: int
     ff: int
     dsp: int
     bram36: float
@@ -41,7 +49,9 @@ class Usage:
 
         return Usage(
             lut=luts(_LOGIC_LUTS | _MEMORY_LUTS),
+            lut_sites=luts(_LOGIC_LUTS | _MEMORY_LUTS | {CARRY_SITE: 1}),
             lutram=luts(_MEMORY_LUTS),
+            carry4=total("CARRY4"),
             ff=total("FD"),
             dsp=total("DSP48"),
             bram36=total("RAMB36") + total("RAMB18") / 2,
@@ -71,7 +81,8 @@ class Counts(Usage):
 
     def __str__(self) -> str:
         return (
-            f"{self.lut} LUT ({self.lutram} as memory), {self.ff} FF, {self.dsp} DSP, "
+            f"{self.lut_sites} sites, {self.lut} LUT ({self.lutram} as memory), "
+            f"{self.carry4} CARRY4, {self.ff} FF, {self.dsp} DSP, "
             f"{self.bram36:g} BRAM36, {self.logic_delay_ns} ns"
         )
 
@@ -107,6 +118,8 @@ def count(design: sources.Sources, top: str, progress: tools.Progress = tools.to
     parts: dict[str, Counter[str]] = defaultdict(Counter)
     for name, owner in owners.items():
         parts[owner][module["cells"][name]["type"]] += 1
+    for name, sites in netlist.carry_sites(module).items():
+        parts[owners[name]][CARRY_SITE] += sites
     cells = sum(parts.values(), Counter[str]())
     latest = re.search(r"Latest arrival time in .* is (\d+):\n((?:.+\n)*)", timing)
     return Counts(

@@ -13,7 +13,8 @@ def test_the_built_in_boards():
     assert set(boards) == {"pynq-z1", "pynq-z2", "ultra96-v2", "kv260", "zcu104"}
     assert all(load_board(name) == board for name, board in boards.items())
     budget = boards["pynq-z2"].budget
-    assert (budget.lut, budget.lutram, budget.dsp, budget.bram36) == (42000, 14000, 220, 130)
+    assert (budget.lut, budget.lutram, budget.carry4) == (40000, 14000, 7300)
+    assert (budget.dsp, budget.bram36) == (220, 136)
 
 
 @pytest.mark.parametrize("board", list_boards(), ids=lambda board: board.name)
@@ -40,14 +41,19 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 2", "version 1, not 2"),
-        ("lut = 42000", "lut = 60000", "budget.lut is more than resources.lut"),
-        ("lut = 42000", "luts = 42000", "budget.luts"),
+        ("version = 2", "version = 3", "versions 1 and 2, not 3"),
+        ("lut = 40000", "lut = 60000", "budget.lut is more than resources.lut"),
+        ("lut = 40000", "luts = 40000", "budget.luts"),
         ("clock_mhz = 100", "clock_mhz = 101", "not one of clocks_mhz"),
         ("clock_mhz = 100", "clock_mhz = ", "line 6"),
         ("xc7z020clg400-1", "xc7z020 [exit]", "part"),
         ("zynq-7000", "versal", "family"),
-        ("bytes_per_cycle = 7", "bytes_per_cycle = 9", "ddr.bytes_per_cycle"),
+        ("latency_ns = 400", "latency_ns = 0", "ddr.latency_ns"),
+        ("latency_ns = 400", "latency_cycles = 40", "ddr.latency_cycles"),
+        ("clock_mhz = 100", "clock_mhz = 100000000", "clock_mhz: .* write 100 for 100 MHz"),
+        ("[25, ", "[25000, ", "clocks_mhz.0"),
+        ("lut = 53200", "lut = 9999999999", "resources.lut"),
+        ("carry4 = 7300", "carry4 = 13301", "budget.carry4 is more than"),
     ],
 )
 def test_a_fault_is_named(tmp_path, old, new, message):
@@ -68,3 +74,9 @@ def test_the_example_in_the_manual(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/boards.md").read_text("utf-8")
     (tmp_path / "mine.toml").write_text(manual.split("```toml")[1].split("```")[0])
     assert load_board(tmp_path / "mine.toml").budget.dsp == 80
+
+
+def test_a_faster_clock_gets_no_more_from_the_ddr():
+    ddr = load_board("pynq-z2").ddr
+    assert ddr.at(100).model_dump() == {"bytes_per_cycle": 8, "latency_cycles": 40}
+    assert ddr.at(250).model_dump() == {"bytes_per_cycle": 5.6, "latency_cycles": 100}

@@ -222,7 +222,7 @@ def test_a_read_error_is_never_a_result(tiled, monkeypatch):
 @pytest.mark.parametrize(("rate", "latency"), [(0.05, 40), (7, 3000)])
 def test_the_ddr_is_as_slow_as_the_board_says(tiled, rate, latency):
     before, summary = flow.simulate(tiled), json.loads((tiled / "summary.json").read_text())
-    summary["board"]["ddr"] = {"bytes_per_cycle": rate, "latency_cycles": latency}
+    summary["board"]["ddr"] = {"megabytes_per_second": rate * 100, "latency_ns": latency * 10}
     summary["interval_cycles"] *= 20
     (tiled / "summary.json").write_text(json.dumps(summary))
     after = flow.simulate(tiled, profile=True)

@@ -30,7 +30,9 @@ endmodule
 def test_cells_are_weighed_by_the_luts_that_they_take():
     cells = {"LUT2": 1, "INV": 2, "SRLC32E": 4, "RAM64X1D": 4, "RAM32M": 4, "CARRY4": 9, "MUXF7": 9}
     cells |= {"FDRE": 5, "FDSE": 1, "DSP48E1": 2, "RAMB36E1": 1, "RAMB18E1": 3}
-    assert Usage.of(cells) == Usage(lut=31, lutram=28, ff=6, dsp=2, bram36=2.5, uram=0)
+    assert Usage.of(cells) == Usage(
+        lut=31, lut_sites=31, lutram=28, carry4=9, ff=6, dsp=2, bram36=2.5, uram=0
+    )
 
 
 def test_layers_sum_to_the_total_and_a_passed_budget_fails(tmp_path):
@@ -41,7 +43,7 @@ def test_layers_sum_to_the_total_and_a_passed_budget_fails(tmp_path):
     (built.path / "summary.json").write_text(json.dumps(summary))
 
     counted = cli_json("synth", built.path, status=1)
-    assert counted["over_budget"] == [f"{counted['lut']:,} LUTs, of a budget of 100"]
+    assert counted["over_budget"] == [f"{counted['lut_sites']:,} LUT sites, of a budget of 100"]
     assert any("7-series" in note for note in counted["notes"])
     for key in ("lut", "lutram", "ff", "dsp", "bram36"):
         assert sum(layer[key] for layer in counted["layers"].values()) == counted[key]

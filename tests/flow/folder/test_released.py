@@ -26,7 +26,10 @@ def stored(name):
 
 def test_a_released_build_folder_opens_whole():
     folder = Folder(RELEASED)
-    assert holds(folder.summary.model_dump(mode="json"), stored("summary.json"))
+    summary = stored("summary.json")
+    ddr, _ = summary["board"].pop("ddr"), summary["board"].pop("version")
+    assert holds(folder.summary.model_dump(mode="json"), summary)
+    assert folder.summary.board.ddr.at(folder.plan.clock_mhz).model_dump() == ddr
     assert holds(folder.manifest.model_dump(mode="json"), stored("design.json"))
 
 

@@ -11,6 +11,7 @@ from nnef_fpga.flow.folder.plan_file import plan_text
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.planner import plan
 from nnef_fpga.flow.planner.contention import contended_cycles
+from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.edited import completed
 from nnef_fpga.flow.planner.estimate import steady_cycles
 from nnef_fpga.flow.planner.tiles import retiled
@@ -20,10 +21,10 @@ from nnef_fpga.hw.plan import Budget, LayerPlan
 from nnef_fpga.quant.lower import lower
 from nnef_fpga.quant.prune import prune
 
-RATE = 3
-BUDGET = Budget(lut=12_000, lutram=2_000, dsp=64, bram36=4)
+DDR = Ddr(3, 40)
+BUDGET = Budget(lut=12_000, lutram=2_000, dsp=64, bram36=4, carry4=3000)
 Z2 = load_board("pynq-z2")
-BOARD = Z2.model_copy(update={"ddr": Z2.ddr.model_copy(update={"bytes_per_cycle": RATE})})
+BOARD = Z2.model_copy(update={"ddr": Z2.ddr.model_copy(update={"megabytes_per_second": 300})})
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def test_the_predicted_interval_includes_the_waits_for_ddr(built, folds, waits, 
         edited = build(built.path, tmp_path / "build", board=BOARD, plan=tmp_path / "plan.json")
     result = simulate(edited.path)
     assert result.mismatches == 0
-    bound = steady_cycles(circuits(prune(built.network)), layers, RATE)
+    bound = steady_cycles(circuits(prune(built.network)), layers, DDR)
     assert (result.interval_cycles > 1.02 * bound) == waits
     assert edited.summary.bandwidth_bound or not waits
     assert edited.summary.interval_cycles == pytest.approx(result.interval_cycles, rel=0.01)
@@ -63,10 +64,12 @@ def test_the_predicted_interval_includes_the_waits_for_ddr(built, folds, waits, 
 def test_tiles_grow_as_far_as_the_memory_allows(built):
     layers, parts = streaming(built, *[(2, 4, 2)] * 3), circuits(prune(built.network))
     best = [
-        steady_cycles(parts, retiled(parts, layers, Resources(9000, lutram), RATE)[0], RATE)
+        steady_cycles(
+            parts, retiled(parts, layers, Resources(9000, lutram, carry4=3000), DDR)[0], DDR
+        )
         for lutram in (1200, 4000)
     ]
-    assert steady_cycles(parts, layers, RATE) > best[0] > best[1]
+    assert steady_cycles(parts, layers, DDR) > best[0] > best[1]
 
 
 def test_the_start_is_not_taken_for_the_steady_state(tmp_path):
@@ -83,9 +86,9 @@ def test_the_start_is_not_taken_for_the_steady_state(tmp_path):
         "a": LayerPlan(lanes=3, pe=15, simd=9, taps=2, tile=65, weights="ddr"),
         "b": LayerPlan(lanes=4, pe=8, simd=13, taps=2, tile=31, weights="ddr"),
     }
-    layers, _ = completed(design.plan.model_copy(update={"layers": layers}), design.circuits, RATE)
-    bound = steady_cycles(design.circuits, layers, RATE)
-    assert contended_cycles(design.circuits, layers, RATE) == pytest.approx(bound, rel=0.01)
+    layers, _ = completed(design.plan.model_copy(update={"layers": layers}), design.circuits, DDR)
+    bound = steady_cycles(design.circuits, layers, DDR)
+    assert contended_cycles(design.circuits, layers, DDR) == pytest.approx(bound, rel=0.01)
 
 
 def test_strip_widths_are_compared_with_their_tiles_traded(tmp_path):

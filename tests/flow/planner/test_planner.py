@@ -9,7 +9,8 @@ from nnef_fpga.hw.plan import Budget, Fifo
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.lower import lower
 
-BOARD = load_board("pynq-z2")
+Z2 = load_board("pynq-z2")
+BOARD = Z2.model_copy(update={"ddr": Z2.ddr.model_copy(update={"megabytes_per_second": 700})})
 
 
 def plan(model, *, fps=None, given=None, **limits):

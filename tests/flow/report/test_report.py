@@ -32,7 +32,8 @@ def test_a_browser_shows_layers_and_measured_figures_offline(built):
         assert f"{summary.latency_cycles:,}\n{simulation.latency_cycles:,} simulated" in latency
         assert "exact" in page.locator("[data-figure=mismatches]").inner_text()
         assert (
-            f"{summary.usage.lut:,}\t{synthesis.lut:,}" in page.locator("#resources").inner_text()
+            f"{summary.usage.lut_sites:,}\t{synthesis.lut_sites:,}"
+            in page.locator("#resources").inner_text()
         )
         assert (errors, set(requests) - {page_url}) == ([], set())
 
@@ -40,7 +41,7 @@ def test_a_browser_shows_layers_and_measured_figures_offline(built):
 def test_figures_of_another_design_are_not_shown(built, tmp_path):
     copy = type(built)(shutil.copytree(built, tmp_path / "copy"))
     for design_hash, shown in ((built.summary.design_hash, True), ("0" * 32, False)):
-        stored = {"design_hash": design_hash, "lut": 987_654}
+        stored = {"design_hash": design_hash, "lut_sites": 987_654}
         copy.store("synthesis.json", json.dumps(stored))
         assert ("987,654" in copy._repr_html_()) == shown
 
