@@ -15,13 +15,16 @@ Border = Literal["ignore", "constant", "replicate", "reflect", "reflect-even"]
 
 @dataclass(frozen=True)
 class Position:
-    """Where something stands in the model's text."""
+    """Where something stands in a model: a line of its text, or a `place` such as "operator 3"."""
 
     file: str
-    line: int
+    line: int = 0
+    place: str = ""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        if self.line:
+            return f"{self.file}:{self.line}"
+        return f"{self.file}: {self.place}" if self.place else self.file
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,9 +181,12 @@ class Custom:
 
 @dataclass(frozen=True)
 class Unsupported:
-    """An operation that was read but has no primitive, kept so that all can be listed at once."""
+    """An operation that was read but has no primitive, kept so that all can be listed at once.
 
-    reason: str
+    There is no `reason` if it only reads the result of another, whose shape is unknown.
+    """
+
+    reason: str | None
 
 
 Operation = (

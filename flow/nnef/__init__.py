@@ -1,6 +1,6 @@
 """Reading and writing NNEF 1.0.5."""
 
-from nnef_fpga.flow.nnef.reader import model_files, read
+from nnef_fpga.flow.nnef.reader import model_files, read, read_files
 from nnef_fpga.flow.nnef.writer import write_files
 
-__all__ = ["model_files", "read", "write_files"]
+__all__ = ["model_files", "read", "read_files", "write_files"]

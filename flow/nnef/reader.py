@@ -1,13 +1,14 @@
 """Reads a model: expands its graph statement by statement, and gives tensors names and formats."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 
+from nnef_fpga.flow.nnef import names
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT, Source, open_source
 from nnef_fpga.flow.nnef.meaning import quantizers, standard, tract
@@ -39,6 +40,20 @@ def model_files(path: str | PathLike[str]) -> dict[str, bytes]:
     reader.read()
     files = {name: text.encode() for name in (GRAPH, QUANT) if (text := source.text(name))}
     return files | {name: source.read(name) or b"" for name in reader.tensor_files()}
+
+
+def read_files(files: Mapping[str, bytes]) -> Graph:
+    """The model that a folder of these files would hold."""
+    return _Reader(_InMemory(files), data=True).read()
+
+
+class _InMemory(Source):
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        super().__init__(Path("model"))
+        self._files = files
+
+    def read(self, name: str, limit: int = limits.FILE_BYTES) -> bytes | None:
+        return self._files.get(name)
 
 
 def _open(path: Path) -> Source:
@@ -94,6 +109,7 @@ class _Reader:
                 f"{source.path}: has no {GRAPH}. Pass the folder that holds that file."
             )
         document = parse_document(GRAPH, text)
+        self._text = text
         self._graph = document.graph
         self._outputs = set(document.graph.outputs)
         formats_text = source.text(QUANT) or ""
@@ -119,7 +135,8 @@ class _Reader:
         with self._at(Position(GRAPH, graph.line)):
             self._check_interface()
             quantizers.carry_across_casts(self._builder)
-        return self._builder.finish(graph.name, graph.inputs, graph.outputs)
+        finished = self._builder.finish(graph.name, graph.inputs, graph.outputs)
+        return names.restore(finished, self._text)
 
     def tensor_files(self) -> list[str]:
         return [draft.file for draft in self._builder.drafts if draft.file]
@@ -189,10 +206,10 @@ class _Reader:
     def _check_interface(self) -> None:
         graph, drafts = self._graph, self._builder.drafts
         externals = {d.name: d for d in drafts if d.operation is None and not d.constant}
-        for kind, names in (("input", graph.inputs), ("output", graph.outputs)):
-            if not names:
+        for kind, port in (("input", graph.inputs), ("output", graph.outputs)):
+            if not port:
                 raise Fault(f"the graph has no {kind}")
-            if len(set(names)) != len(names):
+            if len(set(port)) != len(port):
                 raise Fault(f"the graph lists an {kind} twice")
         for name in graph.inputs:
             if externals.pop(name, None) is None:

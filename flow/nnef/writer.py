@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.flow.nnef import ties
+from nnef_fpga.flow.nnef import names, ties
 from nnef_fpga.flow.nnef.files import dat
 from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT
 from nnef_fpga.flow.nnef.meaning.values import BUILTINS
@@ -29,7 +29,7 @@ _LABEL_CHARACTERS = 120
 
 
 def write_files(graph: ir.Graph) -> dict[str, bytes]:
-    """The files of an NNEF folder, by name. Tensors keep every name that NNEF allows."""
+    """The files of an NNEF folder, by name. Read again, tensors have the names that they had."""
     return _Writer(ties.spelled_out(graph)).files()
 
 
@@ -46,7 +46,7 @@ class _Names:
         self._tries: Counter[str] = Counter()
 
     def fresh(self, wish: str) -> str:
-        stem = re.sub("[^A-Za-z0-9_]", "_", wish.lstrip("%"))
+        stem = re.sub("[^A-Za-z0-9_]", "_", wish.lstrip("%")[-_LABEL_CHARACTERS:])
         name = stem = stem if _is_identifier(stem) else f"_{stem}"
         while self._key(name) in self._taken:
             self._tries[stem] += 1
@@ -85,6 +85,7 @@ class _Writer:
         devices = [f"{port}{n}" for port in ("com", "lpt") for n in range(10)]
         self._labels = _Names(["con", "prn", "aux", "nul", *devices], str.lower)
         self._texts: dict[str, str] = {}
+        self._own_names: dict[str, str] = {}
         self._types: dict[str, str] = {}
         self._declarations: dict[str, str] = {}
         self._statements: list[str] = []
@@ -116,21 +117,26 @@ class _Writer:
     def _document(self) -> str:
         graph = self._graph
         inputs, outputs = (
-            ", ".join(self._texts[name] for name in names)
-            for names in (graph.inputs, graph.outputs)
+            ", ".join(self._texts[name] for name in port) for port in (graph.inputs, graph.outputs)
         )
         parts = ["version 1.0;"]
         if self._declarations:
             parts += ["extension KHR_enable_fragment_definitions;", *self._declarations.values()]
         body = "".join(f"    {statement};\n" for statement in self._statements)
         name = _Names(()).fresh(graph.name)
-        return "\n\n".join([*parts, f"graph {name}({inputs}) -> ({outputs})\n{{\n{body}}}\n"])
+        parts.append(f"graph {name}({inputs}) -> ({outputs})\n{{\n{body}}}")
+        comments = names.comments(self._own_names)
+        return "\n\n".join([*parts, comments]) if comments else "\n\n".join(parts) + "\n"
 
     def _define(self, name: str, value: str, type: str = "scalar") -> None:
         text = name if _is_identifier(name) else self._names.fresh(name)
         self._texts[name], self._types[name] = text, type
         self._statements.append(f"{text} = {value}")
-        if (format := self._graph.tensors[name].format) is not None:
+        format = self._graph.tensors[name].format
+        # An inner tensor with a format takes the identifier as its name, which a user can refer to.
+        if text != name and not (name.startswith("%") and format is not None):
+            self._own_names[text] = name
+        if format is not None:
             quantizer, attributes = spell_format(format)
             self._quantizations.append(f'"{text}": {invocation(quantizer, [], attributes)};\n')
 
@@ -145,7 +151,7 @@ class _Writer:
             if value.dtype == np.float32:
                 self._texts[tensor.name], self._types[tensor.name] = literal(float(value)), "scalar"
                 return
-        label = self._labels.fresh(tensor.name[:_LABEL_CHARACTERS])
+        label = self._labels.fresh(tensor.name)
         self._tensor_files[f"{label}.dat"] = _tensor_file(tensor)
         attributes = {"shape": list(tensor.shape), "label": label}
         self._define(tensor.name, invocation("variable<scalar>", [], attributes))

@@ -103,8 +103,11 @@ class Walk:
             yield
         except (NeedsFormat, Refusal) as cause:
             self._report(self._structure.problem(name, node, cause))
-            self._failed.add(name)
-            self._values[name] = self._stand_in(self._graph.tensors[name].shape)
+            self._fail(name)
+
+    def _fail(self, name: str) -> None:
+        self._failed.add(name)
+        self._values[name] = self._stand_in(self._graph.tensors[name].shape)
 
     def _stand_in(self, shape: g.Shape) -> Value:
         """Any tensor of int8 codes. One that is too large to lay out repeats a single code."""
@@ -156,6 +159,9 @@ class Walk:
     def _lower(self, node: g.Node) -> None:
         builder, operation = self._builder, node.operation
         result = self._graph.tensors[node.output]
+        if operation == g.Unsupported(None):
+            self._fail(node.output)
+            return
         if isinstance(operation, g.Unsupported):
             raise Refusal(f"is not supported: {operation.reason}")
         if builder.refinement > MAX_REFINEMENT:

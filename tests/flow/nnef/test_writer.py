@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cases import folders, shared
 from nnef_text import INT8, graph, model, outputs_of, save
 
-from nnef_fpga.flow.nnef import read, write_files
+from nnef_fpga.flow.nnef import read, read_files, write_files
 from nnef_fpga.flow.nnef.meaning.quantizers import same_format
 from nnef_fpga.quant import plugins
 from nnef_fpga.quant.errors import InputError
@@ -37,7 +39,30 @@ def test_written_models_mean_the_same_and_khronos_reads_them(tmp_path, case):
         x = np.random.default_rng(0).normal(size=given.tensors[given.inputs[0]].shape)
         assert all(map(np.array_equal, outputs_of(again, x), outputs_of(given, x)))
     shapes = khronos_shapes(tmp_path)
-    assert shapes == {name: again.tensors[name].shape for name in shapes}
+    plain = read_files(files | {"graph.nnef": files["graph.nnef"].partition(b"#")[0]})
+    assert shapes == {name: plain.tensors[name].shape for name in shapes}
+
+
+@pytest.mark.parametrize(
+    "name", ["a/b:0", 'say "x"', "7", "graph", "a\nb; c", "\u732b", "n" * 2000]
+)
+def test_any_name_survives_in_a_comment(tmp_path, name):
+    given = graph(tmp_path / "given", "y = relu(x);")
+    (node,) = given.nodes
+    tensors = {**given.tensors, name: replace(given.tensors["y"], name=name)}
+    del tensors["y"]
+    named = replace(given, outputs=(name,), tensors=tensors, nodes=(replace(node, output=name),))
+    files = write_files(named)
+    assert read(save(tmp_path / "written", files)).outputs == (name,)
+    assert len(khronos_shapes(tmp_path / "written")) >= 2
+    crlf = files | {"graph.nnef": files["graph.nnef"].replace(b"\n", b"\r\n")}
+    assert read_files(crlf).outputs == (name,)
+
+
+def test_comments_that_give_two_tensors_one_name_are_refused(tmp_path):
+    files = write_files(graph(tmp_path, "y = relu(x);"))
+    with pytest.raises(InputError, match="give x and y one name"):
+        read_files(files | {"graph.nnef": files["graph.nnef"] + b'# name y = "x"\n'})
 
 
 def test_a_bias_is_fused_again_unless_the_product_is_needed(tmp_path):

@@ -1,0 +1,406 @@
+"""Collects the primitives that a foreign model's nodes stand for, and freezes them into a `Graph`.
+
+A value is a `Handle` if it is a tensor of the graph, and a plain array if it is a constant without
+a format. Operations on arrays are done at once, which folds the shapes that a model computes.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nnef_fpga.flow.nnef.files import limits
+from nnef_fpga.flow.nnef.meaning.quantizers import same_format
+from nnef_fpga.flow.readers.shapes import Declared, check_names, input_shape
+from nnef_fpga.quant import formats, real
+from nnef_fpga.quant import graph as ir
+from nnef_fpga.quant.errors import InputError
+from nnef_fpga.quant.formats import Format
+from nnef_fpga.quant.graph import Position, Shape
+
+COPY = ir.Elementwise("copy")
+
+_FREELY_FOLDED_ITEMS = 1 << 24
+"""Beyond this, a folded constant may not be much larger than those that it is made from."""
+_SIGNS_OF_DAMAGE = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError)
+
+
+class Unsupported(Exception):
+    """The node is valid, but has no meaning in NNEF's primitives. The message is the reason."""
+
+
+class Malformed(Exception):
+    """The node breaks its own format's rules. The message says how."""
+
+
+@dataclass(eq=False)
+class Handle:
+    """A tensor of the graph: an input, a result, or a constant, which has `data`.
+
+    A `guessed` shape is that of a result of an unsupported node, where the file declares none.
+    """
+
+    shape: Shape
+    position: Position
+    spelling: str
+    name: str = ""
+    format: Format | None = None
+    operation: ir.Operation | None = None
+    inputs: tuple["Handle", ...] = ()
+    data: NDArray[Any] | None = None
+    guessed: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+Operand = Handle | NDArray[Any]
+Rule = Callable[[list[Any]], Operand | Sequence[Operand]]
+"""From a node's operands, None for each absent one, to its result or results."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """A node's output as the file declares it. `shape` is only used if the node is unsupported."""
+
+    name: str
+    shape: Shape | None = None
+    format: Format | None = None
+
+
+def own_name(name: str) -> str:
+    """A model's name for a tensor, as the graph has it: only inner tensors start with `%`."""
+    return f"_{name[1:]}" if name.startswith("%") else name
+
+
+def check_shape(shape: Sequence[int]) -> Shape:
+    """Refuses a shape beyond the limits, before anything of that size is allocated."""
+    shape = tuple(map(int, shape))
+    if len(shape) > limits.RANK:
+        raise Unsupported(f"a rank of {len(shape)} is above the limit of {limits.RANK}")
+    if any(extent < 0 for extent in shape):
+        raise Malformed(f"the shape {list(shape)} has a negative extent")
+    if math.prod(extent or 1 for extent in shape) > limits.TENSOR_ITEMS:
+        raise Unsupported(
+            f"the shape {list(shape)} has more than the limit of {limits.TENSOR_ITEMS:,} items"
+        )
+    return shape
+
+
+def check_folding(shape: Sequence[int], operands: Sequence[NDArray[Any]] = ()) -> Shape:
+    """Refuses a constant that a few bytes of a file would blow up to fill the memory."""
+    shape = check_shape(shape)
+    if math.prod(shape) > max(_FREELY_FOLDED_ITEMS, 4 * sum(x.size for x in operands)):
+        raise Unsupported(f"it would make a constant of the shape {list(shape)}")
+    return shape
+
+
+class Builder:
+    """One model being read. `values` holds its tensors so far, by their names in the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.values: dict[str, Operand] = {}
+        self._path = path
+        self._position = Position(path.name)
+        self._spelling = ""
+        self._handles: list[Handle] = []
+        self._inputs: dict[str, Handle] = {}
+        self._shapes_given: set[str] = set()
+        self._array_names: dict[int, str] = {}
+        self._arrays: dict[int, tuple[NDArray[Any], Handle]] = {}
+
+    @contextmanager
+    def at(self, place: str, spelling: str = "") -> Iterator[None]:
+        """Turns what goes wrong inside into a message about this part of the file."""
+        self._position, self._spelling = Position(self._path.name, place=place), spelling
+        subject = f"{self._position}{f' ({spelling})' if spelling else ''}"
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except Unsupported as reason:
+            raise InputError(f"{subject}: is not supported: {reason}.") from None
+        except (Malformed, *_SIGNS_OF_DAMAGE) as fault:
+            cause = str(fault) if isinstance(fault, Malformed) else f"it cannot be read ({fault})"
+            raise InputError(
+                f"{subject}: {cause}. The file may be damaged: export or copy it again."
+            ) from fault
+
+    def input(
+        self,
+        name: str,
+        declared: Declared,
+        shapes: Mapping[str, Sequence[int]],
+        format: Format | None = None,
+    ) -> Handle:
+        """Adds an input. `shapes` is all that the user gave."""
+        self._shapes_given |= set(shapes)
+        if len(shapes) == 1 and own_name(name) not in shapes and None in (declared or [None])[1:]:
+            # A misspelt name explains an open extent better than the extent does.
+            (given,) = shapes
+            if given not in self._inputs:
+                raise InputError(
+                    f"{self._path}: the input {name} has open extents, but --shape only names "
+                    f"{given}. Give a shape for {name}."
+                )
+        shape = input_shape(self._path, own_name(name), declared, shapes.get(own_name(name)))
+        with self.at(f"the input {name}"):
+            handle = self._add(shape)
+            handle.format = format
+            self.define(name, handle)
+        self._inputs[handle.name] = handle
+        return handle
+
+    def define(self, name: str, value: Operand) -> None:
+        """Gives the file's name to a value, usually a stored constant."""
+        if name in self.values:
+            raise Malformed(f"{name} is assigned twice")
+        self.values[name] = value
+        if isinstance(value, Handle):
+            value.name = value.name or own_name(name)
+        else:
+            self._array_names.setdefault(id(value), own_name(name))
+
+    def codes(self, codes: ArrayLike, format: Format) -> Handle:
+        """A constant that is stored as the codes of `format`."""
+        handle = self._add(np.shape(codes))
+        handle.data, handle.format = np.asarray(codes), format
+        return handle
+
+    def variable(self, initial: NDArray[Any], format: Format | None = None) -> Handle:
+        """A tensor that starts as the reals `initial`, for an `Update` to carry between frames."""
+        handle = self._add(initial.shape)
+        handle.data = np.asarray(initial if format is None else formats.quantize(format, initial))
+        handle.format, handle.spelling = format, "variable"
+        return handle
+
+    def is_constant(self, value: Operand) -> bool:
+        return not isinstance(value, Handle) or (
+            value.data is not None and value.spelling != "variable"
+        )
+
+    def known(self, value: Operand | None) -> NDArray[Any] | None:
+        """The real values of a constant; None for anything else."""
+        if not isinstance(value, Handle):
+            return value
+        if value.data is None or not self.is_constant(value):
+            return None
+        return value.data if value.format is None else formats.dequantize(value.format, value.data)
+
+    def require(self, value: Operand | None, what: str) -> NDArray[Any]:
+        """The values of an operand that must be a constant. `what` is, say, "its axes"."""
+        if value is None:
+            raise Malformed(f"it lacks {what}")
+        known = self.known(value)
+        if known is None:
+            raise Unsupported(f"{what} must be constant, not computed at run time")
+        return known
+
+    def tensor(self, value: Operand | float) -> Handle:
+        """The value as a tensor of the graph. Reals become float32, as the runtimes have them."""
+        if isinstance(value, Handle):
+            return value
+        array = np.asarray(value)
+        if id(array) not in self._arrays:
+            handle = self._add(array.shape)
+            handle.data = array.astype(np.float32 if array.dtype.kind == "f" else np.float64)
+            if np.isnan(handle.data).any():
+                raise Unsupported("one of its constants is not a number")
+            handle.name = self._array_names.get(id(array), "") if array.ndim else ""
+            self._arrays[id(array)] = array, handle
+        return self._arrays[id(array)][1]
+
+    def emit(
+        self, operation: ir.Operation, inputs: Sequence[Operand | float], shape: Sequence[int]
+    ) -> Operand:
+        """One primitive, by NNEF's rules. It is folded if all its inputs are plain constants."""
+        if inputs and not any(isinstance(each, Handle) for each in inputs):
+            arrays = [np.asarray(each) for each in inputs]
+            node = ir.Node(operation, (), "", self._spelling, self._position)
+            reals = (array.astype(np.float64)[None] for array in arrays)
+            return real.apply(node, check_folding(shape, arrays), *reals)[0, ...]
+        return self.node(operation, inputs, shape)
+
+    def node(
+        self, operation: ir.Operation, inputs: Sequence[Operand | float], shape: Sequence[int]
+    ) -> Handle:
+        """One primitive that is never folded."""
+        operands = tuple(map(self.tensor, inputs))
+        handle = self._add(shape)
+        handle.operation, handle.inputs = operation, operands
+        return handle
+
+    def convert(
+        self,
+        spelling: str,
+        place: str,
+        inputs: Sequence[str | None],
+        results: Sequence[Result],
+        rule: Rule | None,
+    ) -> None:
+        """Reads one node. `place` is how a message finds it, and `spelling` names its operator.
+
+        Without a rule, or if the rule raises `Unsupported`, the node is kept as unsupported and
+        reading goes on, so that all such nodes can be listed at once. A result whose name is empty
+        is dropped.
+        """
+        with self.at(place, spelling):
+            for name in inputs:
+                if name is not None and name not in self.values:
+                    raise Malformed(f"it reads {name}, which nothing before it makes")
+            operands = [None if name is None else self.values[name] for name in inputs]
+            first = len(self._handles)
+            made = self._apply(rule, operands, results)
+            fresh = set(self._handles[first:])
+            read = {each for handle in fresh for each in handle.inputs}
+            for result, value in zip(results, made, strict=False):
+                if result.name:
+                    free = isinstance(value, Handle) and value in fresh and not value.name
+                    self.define(result.name, self._as(result, value, free, free and value in read))
+
+    def finish(self, name: str, outputs: Sequence[str]) -> ir.Graph:
+        check_names(self._path, self._inputs, self._shapes_given)
+        with self.at("the graph"):
+            if not self._inputs or not outputs:
+                raise Malformed(f"it has no {'outputs' if self._inputs else 'inputs'}")
+            ends = [self._output(each) for each in dict.fromkeys(outputs)]
+        used = {*ends, *(each for handle in self._handles for each in handle.inputs)}
+        handles = [each for each in self._handles if each.data is None or each in used]
+        _carry_to_inputs(list(self._inputs.values()), handles)
+        _name_the_rest(handles)
+        tensors = {each.name: _frozen(each) for each in handles}
+        nodes = tuple(
+            ir.Node(h.operation, tuple(x.name for x in h.inputs), h.name, h.spelling, h.position)
+            for h in handles
+            if h.operation is not None
+        )
+        return ir.Graph(name, tuple(self._inputs), tuple(end.name for end in ends), tensors, nodes)
+
+    def _add(self, shape: Sequence[int]) -> Handle:
+        shape = check_shape(shape)
+        if 0 in shape:
+            raise Unsupported(f"a tensor of the shape {list(shape)} has no items")
+        self._handles.append(Handle(shape, self._position, self._spelling))
+        return self._handles[-1]
+
+    def _apply(
+        self, rule: Rule | None, operands: list[Operand | None], results: Sequence[Result]
+    ) -> Sequence[Operand]:
+        flowing = [x for x in operands if isinstance(x, Handle) and not self.is_constant(x)]
+        reason: str | None = "it has no counterpart in NNEF"
+        if rule is not None and any(each.guessed for each in flowing):
+            reason = None
+        elif rule is not None:
+            try:
+                made = rule(operands)
+                made = [made] if isinstance(made, Handle | np.ndarray | np.generic) else made
+                if any(result.name for result in results[len(made) :]):
+                    raise Unsupported(f"only {len(made)} of its outputs can be computed")
+                return [each if isinstance(each, Handle) else np.asarray(each) for each in made]
+            except Unsupported as refusal:
+                reason = str(refusal)
+        return [self._unsupported(reason, flowing, result) for result in results]
+
+    def _unsupported(self, reason: str | None, inputs: list[Handle], result: Result) -> Handle:
+        shape = result.shape
+        if shape and (
+            len(shape) > limits.RANK or min(shape) < 1 or math.prod(shape) > limits.TENSOR_ITEMS
+        ):
+            shape = None
+        handle = self.node(ir.Unsupported(reason), inputs, shape or ())
+        handle.guessed = shape is None
+        return handle
+
+    def _as(self, result: Result, value: Operand, free: bool, shared: bool) -> Operand:
+        """`value` with the result's format. A `free` handle may be changed in place."""
+        format = None if isinstance(value, Handle) and value.guessed else result.format
+        own = value.format if isinstance(value, Handle) else None
+        rounds = format is not None and not same_format(format, own)
+        if self.is_constant(value):
+            if format is None or not rounds:
+                return value
+            return self.codes(formats.quantize(format, self.require(value, "its value")), format)
+        assert isinstance(value, Handle)
+        if not free or (rounds and (shared or own is not None)):
+            value = self.node(COPY, [value], value.shape)
+        value.format = format or own
+        return value
+
+    def _output(self, name: str) -> Handle:
+        if name not in self.values:
+            raise Malformed(f"nothing makes the output {name}")
+        value = self.values[name]
+        handle = self.tensor(value)
+        if handle.data is not None:
+            handle.name = "" if handle.name == own_name(name) else handle.name
+            constant, handle = handle, self.node(COPY, [handle], handle.shape)
+            handle.name, handle.format = own_name(name), constant.format
+        return handle
+
+
+def _frozen(handle: Handle) -> ir.Tensor:
+    data = handle.data
+    if data is not None:
+        data = np.asarray(data, np.float64 if handle.format is None else np.int64, order="C")
+    return ir.Tensor(
+        handle.name, handle.shape, handle.position, handle.format, data is not None, data
+    )
+
+
+def _name_the_rest(handles: Sequence[Handle]) -> None:
+    """Calls each inner tensor after the next tensor that the model names."""
+    taken: set[str] = set()
+    label, counts = "", dict[str, int]()
+    for handle in reversed(handles):
+        if handle.name and handle.name not in taken:
+            taken.add(handle.name)
+            label = handle.name if handle.data is None else label
+        else:
+            counts[label] = counts.get(label, 0) + 1
+            handle.name = f"%{label}.{counts[label]}"
+
+
+def _carry_to_inputs(inputs: Sequence[Handle], handles: Sequence[Handle]) -> None:
+    """Gives a float input the format of the quantizer that is all that ever reads it."""
+    readers: dict[Handle, list[Handle]] = {}
+    for handle in handles:
+        for each in handle.inputs:
+            readers.setdefault(each, []).append(handle)
+    for start in inputs:
+        found, waiting = [], list(readers.get(start, ())) if start.format is None else []
+        while waiting:
+            handle = waiting.pop()
+            moves = isinstance(handle.operation, ir.Reshape | ir.Transpose | ir.Slice)
+            if not moves and handle.operation != COPY:
+                found.append(None)
+            elif handle.format is None:
+                waiting += readers.get(handle, ())
+            elif handle.inputs == (start,) and not moves:
+                found.append(handle.format)
+            else:
+                found.append(with_rank(handle.format, start.ndim))
+        if found and all(same_format(each, found[0]) for each in found):
+            start.format = found[0]
+
+
+def with_parameters(format: Format, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Format:
+    """The format with each of its parameter arrays changed."""
+    arrays = {key: x for key, x in vars(format).items() if isinstance(x, np.ndarray)}
+    changed: dict[str, Any] = {key: change(x) for key, x in arrays.items()}
+    return replace(format, **changed)
+
+
+def with_rank(format: Format | None, rank: int) -> Format | None:
+    """A format for a whole tensor, fitted to one of another rank. None if it varies by channel."""
+    if format is None or any(np.size(each) > 1 for each in vars(format).values()):
+        return None
+    return with_parameters(format, lambda x: x.reshape((1,) * rank))

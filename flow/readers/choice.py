@@ -1,0 +1,66 @@
+"""Chooses a file's reader, and gives any model the form in which it is stored."""
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Literal, Protocol
+
+from nnef_fpga.flow import nnef
+from nnef_fpga.flow.files import StrPath
+from nnef_fpga.flow.readers.shapes import check_fixed
+from nnef_fpga.quant.cutting import cut
+from nnef_fpga.quant.errors import InputError
+from nnef_fpga.quant.graph import Graph
+
+Shapes = Mapping[str, Sequence[int]]
+"""Extents for the inputs that a model leaves open, by name."""
+SourceFormat = Literal["nnef", "tflite", "onnx"]
+
+_BY_SUFFIX: dict[str, SourceFormat] = {".tflite": "tflite", ".lite": "tflite", ".onnx": "onnx"}
+
+
+class Reader(Protocol):
+    """The module of one format. Each is imported when first used, since its schema loads slowly."""
+
+    def read(self, path: Path, shapes: Shapes) -> Graph:
+        """The whole model. A node without a meaning in NNEF becomes an `Unsupported`."""
+
+
+def source_format(path: StrPath) -> SourceFormat:
+    """The format that a model's name announces."""
+    return "nnef" if Path(path).is_dir() else _BY_SUFFIX.get(Path(path).suffix.lower(), "nnef")
+
+
+def read(
+    path: StrPath, *, shapes: Shapes | None = None, until: Sequence[str] = (), data: bool = True
+) -> Graph:
+    """The model in an NNEF folder or archive, a `.tflite` file or an `.onnx` file.
+
+    `until` makes those tensors the outputs, and drops what follows them. Without `data`, the
+    tensor files of an NNEF model need not be there.
+    """
+    format = source_format(path)
+    if format == "nnef":
+        graph = nnef.read(path, data=data)
+        check_fixed(path, {name: graph.tensors[name].shape for name in graph.inputs}, shapes or {})
+    elif Path(path).is_file():
+        reader: Reader = import_module(f"{__package__}.{format}")
+        graph = reader.read(Path(path), shapes or {})
+    else:
+        raise InputError(f"{path}: there is no such model.")
+    return cut(graph, until) if until else graph
+
+
+def stored(
+    path: StrPath, *, shapes: Shapes | None = None, until: Sequence[str] = ()
+) -> tuple[Graph, dict[str, bytes]]:
+    """The files of an NNEF folder that holds the model, and the graph as it is read from them.
+
+    What is built from that graph can be built again from the folder. An NNEF model is kept whole
+    and as it is; any other is converted, as far as `until`.
+    """
+    if source_format(path) == "nnef":
+        return read(path, shapes=shapes), nnef.model_files(path)
+    graph = read(path, shapes=shapes)
+    files = nnef.write_files(cut(graph, until))
+    return nnef.read_files(files), files
