@@ -87,9 +87,19 @@ def constant(tensor: g.Tensor) -> Reals:
 
 def rounded(tensor: g.Tensor, values: Reals) -> Reals:
     """The nearest values that the tensor can hold."""
-    if tensor.format is None:
+    format = tensor.format
+    if format is None:
         return values
-    return formats.dequantize(tensor.format, formats.quantize(tensor.format, values))
+    if not isinstance(format, formats.ZeroPoint) or getattr(format, "ties", "up") != "up":
+        return formats.dequantize(format, formats.quantize(format, values))
+    # The same in one array: most of a quantized graph's time is spent here.
+    low, high = formats.code_range(format)
+    steps = values / format.scale
+    steps += 0.5
+    np.floor(steps, out=steps)
+    np.clip(steps, low - format.zero_point * 1.0, high - format.zero_point * 1.0, out=steps)
+    steps *= format.scale
+    return steps
 
 
 def apply(node: g.Node, shape: g.Shape, *inputs: Reals) -> Reals:
@@ -127,7 +137,7 @@ def _apply(node: g.Node, shape: g.Shape, *inputs: Reals) -> Any:
         case g.Transpose(axes):
             return x.transpose(0, *_past_samples(axes))
         case g.Slice(ranges):
-            return x[np.ix_(range(len(x)), *ranges)]
+            return x[:, *map(_as_slice, ranges)]
         case g.Concat(axis):
             count = max(map(len, inputs))
             parts = [np.broadcast_to(y, (count, *y.shape[1:])) for y in inputs]
@@ -157,6 +167,12 @@ def _apply(node: g.Node, shape: g.Shape, *inputs: Reals) -> Any:
         f"{node.position}: {node.spelling} is not supported{reason}. "
         'Run "nnef-fpga inspect" to list all such operations.'
     )
+
+
+def _as_slice(indices: range) -> slice:
+    if not indices:
+        return slice(0)
+    return slice(indices.start, indices.stop if indices.stop >= 0 else None, indices.step)
 
 
 def _past_samples(axes: g.Shape) -> g.Shape:

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import product
 from math import prod
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.formats import Reals
 
 _Index = tuple[Any, ...]
+
+_CACHED_ELEMENTS = 1 << 16
+"""A convolution unrolls about so many elements at once, so that they stay in the cache."""
 
 _MODES: dict[g.Border, Literal["edge", "reflect", "symmetric"]] = {
     "replicate": "edge",
@@ -33,13 +38,26 @@ def pad(x: Reals, padding: Sequence[tuple[int, int]], border: g.Border, value: f
 
 def conv(op: g.Conv, shape: g.Shape, x: Reals, filters: Reals) -> Reals:
     x = pad(x, op.window.padding, op.window.border, 0.0)
-    grouped = filters.reshape(len(filters), 1, op.groups, -1, *filters.shape[2:])
-    parts = (
-        np.ascontiguousarray(grouped[tap])
-        @ x[reach].reshape(*x.shape[:2], op.groups, -1, prod(shape[2:]))
-        for tap, reach in _taps(op.window, shape[2:])
-    )
-    return np.reshape(reduce(np.add, parts), (-1, *shape))
+    spatial = tuple(range(3, x.ndim))
+    spans = [(k - 1) * d + 1 for k, d in zip(op.window.size, op.window.dilation, strict=True)]
+    windows = sliding_window_view(x, spans, spatial)[
+        ...,
+        *(slice(0, n * s, s) for n, s in zip(shape[2:], op.window.stride, strict=True)),
+        *(slice(None, None, d) for d in op.window.dilation),
+    ]
+    # As [sample, batch, group, channel, *tap, *position]: one matrix product a group.
+    windows = np.moveaxis(windows, spatial, range(-len(spatial), 0))
+    windows = windows.reshape(*x.shape[:2], op.groups, -1, *windows.shape[3:])
+    matrices = filters.reshape(len(filters), op.groups, shape[1] // op.groups, -1)
+    depth, positions = matrices.shape[-1], prod(shape[2:])
+    count = max(len(x), len(filters))
+    result = np.empty((count, shape[0], *matrices.shape[1:3], positions))
+    step = max(_CACHED_ELEMENTS // (depth * positions), 1)
+    for sample, batch, first in product(range(count), range(shape[0]), range(0, op.groups, step)):
+        groups = slice(first, first + step)
+        columns = windows[sample % len(x), batch, groups].reshape(-1, depth, positions)
+        np.matmul(matrices[sample % len(filters), groups], columns, result[sample, batch, groups])
+    return result.reshape(-1, *shape)
 
 
 def deconv(op: g.Deconv, shape: g.Shape, x: Reals, filters: Reals) -> Reals:

@@ -1,6 +1,7 @@
 """The integer reference: what every stream of a network must carry, code for code."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -109,12 +110,11 @@ def accumulate(layer: net.Layer, inputs: Sequence[Ints]) -> Ints:
         case net.Conv():
             return _convolve(layer, x)
         case net.Depthwise():
-            weights = layer.weights
-            return _total(tap * weights[:, row, column] for row, column, tap in _taps(layer, x))
+            return _convolve_depthwise(layer, x)
         case net.Pool(function="sum"):
             return _total(tap for _, _, tap in _taps(layer, x))
         case net.Pool():
-            return np.maximum.reduce([tap for _, _, tap in _taps(layer, x)])
+            return reduce(np.maximum, (tap for _, _, tap in _taps(layer, x))).copy()
         case net.GlobalPool():
             return _REDUCTIONS[layer.function](x, axis=(1, 2), keepdims=True)
         case net.ChannelReduce(function="argmax"):
@@ -148,32 +148,75 @@ def _gather(frames: Ints, rows: Ints, columns: Ints, fill: Ints) -> Ints:
     return result
 
 
-def _taps(layer: net.Windowed, frames: Ints) -> Iterator[tuple[int, int, Ints]]:
-    window = layer.window
-    rows = np.arange(layer.output.height) * window.stride[0] - window.before[0]
-    columns = np.arange(layer.output.width) * window.stride[1] - window.before[1]
+def _taps(
+    layer: net.Windowed, frames: Ints, number: type = np.int64
+) -> Iterator[tuple[int, int, NDArray[Any]]]:
+    """Each tap's row and column, and the codes that it reads, as a view of the padded frames."""
+    window, out = layer.window, layer.output
+    count, height, width, channels = frames.shape
+    (above, below, rows), (left, right, columns) = (
+        _reaches(window, axis, extent, outputs)
+        for axis, (extent, outputs) in enumerate([(height, out.height), (width, out.width)])
+    )
+    shape = count, above + height + below, left + width + right, channels
+    padded: NDArray[Any] = np.empty(shape, number)
+    if shape != frames.shape:
+        padded[...] = layer.fill
+    padded[:, above : above + height, left : left + width] = frames
     for row, column in np.ndindex(window.size):
-        down, right = row * window.dilation[0], column * window.dilation[1]
-        yield row, column, _gather(frames, rows + down, columns + right, layer.fill)
+        yield row, column, padded[:, rows[row], columns[column]]
+
+
+def _reaches(
+    window: net.Window, axis: int, extent: int, outputs: int
+) -> tuple[int, int, list[slice]]:
+    """The padding before and after an axis, and what each tap reads of the padded axis."""
+    stride = window.stride[axis]
+    span = (outputs - 1) * stride + 1
+    # A tap that reads only padding may as well read the nearest, however wide the dilation.
+    starts = [
+        min(max(tap * window.dilation[axis] - window.before[axis], -span), extent)
+        for tap in range(window.size[axis])
+    ]
+    before, after = max(-starts[0], 0), max(starts[-1] + span - extent, 0)
+    return before, after, [slice(before + at, before + at + span, stride) for at in starts]
+
+
+def _exact_type(layer: net.Conv | net.Depthwise) -> type:
+    """The fastest type in which the layer's sums are exact, in whatever order they are added.
+
+    Whole numbers add and multiply exactly as floats while they fit the significand, and BLAS does
+    that far faster than NumPy does integers.
+    """
+    source = layer.inputs[0]
+    largest = max(-source.low, source.high, int(np.abs(layer.fill).max()))
+    bound = largest * int(np.abs(layer.weights).reshape(len(layer.weights), -1).sum(axis=1).max())
+    return np.float32 if bound < 2**24 else np.float64 if bound < 2**53 else np.int64
 
 
 def _convolve(layer: net.Conv, frames: Ints) -> Ints:
-    source = layer.inputs[0]
-    largest = max(-source.low, source.high, int(np.abs(layer.fill).max()))
-    bound = largest * int(np.abs(layer.weights).sum(axis=(1, 2, 3)).max())
-    # Whole numbers below 2**53 add and multiply exactly as float64, which BLAS does far faster.
-    number: type = np.float64 if bound < 2**53 else np.int64
+    number, channels = _exact_type(layer), frames.shape[-1]
     weights: NDArray[Any] = layer.weights.astype(number)
     products = (
-        tap.reshape(-1, source.channels).astype(number) @ weights[:, row, column].T
-        for row, column, tap in _taps(layer, frames)
+        tap.reshape(-1, channels) @ weights[:, row, column].T
+        for row, column, tap in _taps(layer, frames, number)
     )
     out = layer.output
     return _total(products).astype(np.int64).reshape(-1, out.height, out.width, out.channels)
 
 
+def _convolve_depthwise(layer: net.Depthwise, frames: Ints) -> Ints:
+    number = _exact_type(layer)
+    weights: NDArray[Any] = np.ascontiguousarray(layer.weights.transpose(1, 2, 0), number)
+    products = (tap * weights[row, column] for row, column, tap in _taps(layer, frames, number))
+    return _total(products).astype(np.int64)
+
+
 def _softmax(layer: net.Softmax, frames: Ints) -> Ints:
-    powers = layer.exponentials[frames.max(axis=-1, keepdims=True) - frames].astype(object)
+    powers = layer.exponentials[frames.max(axis=-1, keepdims=True) - frames]
+    factor = 2 * layer.gain.numerator + 2 * frames.shape[-1] * layer.gain.denominator
+    if int(layer.exponentials.max()) * factor >= 2**63:
+        powers = powers.astype(object)
     divisor = powers.sum(axis=-1, keepdims=True) * layer.gain.denominator
     codes = (2 * layer.gain.numerator * powers + divisor) // (2 * divisor) + layer.zero_point
     return np.clip(codes, layer.output.low, layer.output.high).astype(np.int64)
