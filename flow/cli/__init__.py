@@ -21,6 +21,7 @@ for _command in (
     designs.demo,
     models.inspect,
     models.run,
+    models.convert,
     models.quantize,
     designs.build,
     checks.simulate,

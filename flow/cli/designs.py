@@ -30,6 +30,7 @@ def build(
         list[str] | None, Option(metavar=options.BUDGET_METAVAR, help="Limit any of these.")
     ] = None,
     plan: Annotated[Path | None, Option(metavar="FILE", help="An edited plan.json.")] = None,
+    shape: options.Shape = None,
     until: options.Until = None,
     calibration: Annotated[
         Path | None, Option(metavar="IN", help="Quantize the model first, on these samples.")
@@ -57,6 +58,7 @@ def build(
             clock_mhz=clock,
             budget=options.budget(budget),
             plan=plan,
+            shapes=options.shapes(shape),
             until=options.names(until),
             calibration=calibration,
             backend=backend,
@@ -111,6 +113,7 @@ def explore(
         Option(metavar=options.BUDGET_METAVAR, help="One point; repeat it for more."),
     ] = None,
     clock: options.Clock = None,
+    shape: options.Shape = None,
     until: options.Until = None,
     verify: Annotated[
         bool, Option("--verify", help="Simulate each design, and count it with Yosys.")
@@ -137,6 +140,7 @@ def explore(
             board=board,
             budgets=[options.budget([text]) for text in budget or ()],
             clock_mhz=clock,
+            shapes=options.shapes(shape),
             until=options.names(until),
             verify=verify,
             scheduler=scheduler,

@@ -13,11 +13,20 @@ from nnef_fpga.flow.figures import number, size
 
 
 def inspect(
-    model: options.Model, board: options.Board = "pynq-z2", json: options.Json = False
+    model: options.Model,
+    board: options.Board = "pynq-z2",
+    shape: options.Shape = None,
+    until: options.Until = None,
+    json: options.Json = False,
 ) -> None:
     """List a model's layers, formats, MACs and bytes, and all that is unsupported."""
-    with terminal.working(json):
-        found = flow.inspect(model, board=board)
+    from nnef_fpga.quant.lower.advice import option
+
+    with terminal.working(json) as progress:
+        progress("Reading the model")
+        found = flow.inspect(
+            model, board=board, shapes=options.shapes(shape), until=options.names(until)
+        )
     survey = found.survey
     if json:
         terminal.print_json(
@@ -30,6 +39,7 @@ def inspect(
                 "weight_bytes": survey.weight_bytes,
                 "rough_interval_cycles": found.interval_cycles,
                 "unsupported": found.unsupported,
+                "until": survey.until,
                 "format_problems": found.format_problems,
             }
         )
@@ -49,8 +59,8 @@ def inspect(
         terminal.print_table(header, rows, text=4)
         say()
         for kind, port in (("Input", found.inputs), ("Output", found.outputs)):
-            for name, shape in port.items():
-                say(f"{kind} {name}: {_shape(shape)}")
+            for name, extents in port.items():
+                say(f"{kind} {name}: {_shape(extents)}")
         say(f"{survey.macs:,} MACs a frame, {size(survey.weight_bytes)} of weights.")
         fps = found.board.clock_mhz * 1e6 / found.interval_cycles
         say(
@@ -58,7 +68,36 @@ def inspect(
             f"({number(fps)} frames a second); build gives the exact figure."
         )
     terminal.notes(found.format_problems)
-    terminal.finish(found.unsupported, terminal.BAD_INPUT)
+    several = survey.until and found.unsupported[1:]
+    advice = [f"To stop before them all: {option(survey.until)}"] if several else []
+    terminal.finish([*found.unsupported, *advice], terminal.BAD_INPUT)
+
+
+def convert(
+    model: options.Model,
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The new NNEF folder.")],
+    shape: options.Shape = None,
+    until: options.Until = None,
+) -> None:
+    """Write a model as standard NNEF."""
+    with terminal.working() as progress:
+        result = flow.convert(
+            model,
+            output,
+            shapes=options.shapes(shape),
+            until=options.names(until),
+            progress=progress,
+        )
+    terminal.notes(result.notes)
+    for kind, port in (("Input", result.inputs), ("Output", result.outputs)):
+        for name, extents in port.items():
+            say(f"{kind} {name}: {_shape(extents)}")
+    step = (
+        ("build", output, "--board", "pynq-z2")
+        if result.quantized
+        else ("quantize", output, "--calibration", "IN")
+    )
+    say(f"Next: {terminal.command(*step, '-o', 'DIR')}")
 
 
 def run(
@@ -66,6 +105,7 @@ def run(
     samples: Annotated[Path, Option("--input", metavar="IN", help=options.SAMPLES_HELP)],
     output: options.Outputs = None,
     codes: options.Codes = False,
+    shape: options.Shape = None,
     until: options.Until = None,
     dump: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Also write every tensor that has a format.")
@@ -82,6 +122,7 @@ def run(
             model,
             samples,
             codes=codes,
+            shapes=options.shapes(shape),
             until=options.names(until),
             dump=dump is not None,
             labels=labels,
@@ -139,10 +180,11 @@ def export(
         Literal["read", "lowered", "planned"] | None,
         Option(help="By default, a model as read and a build folder as planned."),
     ] = None,
+    shape: options.Shape = None,
 ) -> None:
     """Write the graph as NNVM JSON, which Netron opens."""
     with terminal.working():
-        document = flow.export(source, output, stage=stage)
+        document = flow.export(source, output, stage=stage, shapes=options.shapes(shape))
     say(f"{len(document['nodes']) - len(document['arg_nodes'])} operations, in {output}")
 
 

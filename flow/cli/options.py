@@ -10,7 +10,7 @@ from typer import Argument, Option
 from nnef_fpga.quant.errors import InputError
 
 Model = Annotated[
-    Path, Argument(metavar="MODEL", help="An NNEF folder, its graph.nnef, or an archive.")
+    Path, Argument(metavar="MODEL", help="A .tflite or .onnx file, or an NNEF folder or archive.")
 ]
 Directory = Annotated[Path, Argument(metavar="DIR", help="A folder that build wrote.")]
 Board = Annotated[
@@ -27,6 +27,10 @@ Labels = Annotated[
 Outputs = Annotated[
     Path | None, Option("-o", "--output", metavar="OUT.npz", help="The outputs, keyed by name.")
 ]
+Shape = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=1x3x224x224", help="Fix an input's open extents; repeat it for more."),
+]
 Until = Annotated[
     list[str] | None, Option(metavar="NAME,...", help="Make these tensors the outputs.")
 ]
@@ -39,6 +43,18 @@ def names(lists: list[str] | None) -> tuple[str, ...]:
     """Names given with commas, or by repeating the option."""
     given = (name.strip() for text in lists or () for name in text.split(","))
     return tuple(dict.fromkeys(filter(None, given)))
+
+
+def shapes(entries: list[str] | None) -> dict[str, tuple[int, ...]]:
+    found: dict[str, tuple[int, ...]] = {}
+    for entry in entries or ():
+        match = re.fullmatch(r"(.+?) *= *(\d{1,18}(?: *[xX,] *\d{1,18})*)", entry.strip())
+        if not match:
+            raise InputError(f'--shape: cannot read "{entry}". Write it as input=1x3x224x224.')
+        shape = tuple(map(int, re.split("[xX,]", match[2])))
+        if found.setdefault(match[1], shape) != shape:
+            raise InputError(f"--shape: {match[1]} has two shapes. Give it once.")
+    return found
 
 
 def budget(lists: list[str] | None) -> dict[str, int]:

@@ -1,15 +1,15 @@
 """`build`: from a model to a folder with Verilog, a Vivado script, a driver and a report."""
 
 import math
-import tempfile
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from nnef_fpga.boards.board import Board
-from nnef_fpga.flow import nnef, planner, report
-from nnef_fpga.flow.commands.quantize import quantized_files
+from nnef_fpga.flow import nnef, planner, readers, report
+from nnef_fpga.flow.commands.quantize import quantized_graph
 from nnef_fpga.flow.files import StrPath, write_files
 from nnef_fpga.flow.folder import deploy, hls
 from nnef_fpga.flow.folder.opened import (
@@ -32,6 +32,7 @@ from nnef_fpga.hw.emit.rtl import generate
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import Manifest
 from nnef_fpga.hw.plan import Toolchain
+from nnef_fpga.quant.cutting import chosen_outputs
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
 from nnef_fpga.quant.lower import lower
@@ -59,6 +60,7 @@ def build(
     clock_mhz: float | None = None,
     budget: Mapping[str, int] | None = None,
     plan: StrPath | None = None,
+    shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
     calibration: Samples | None = None,
     backend: Backend = "amaranth",
@@ -70,8 +72,8 @@ def build(
     `budget` limits any of `dsp`, `bram`, `lut`, `lutram`, `carry4` and `uram`; the rest is what
     `toolchain` can place, Vivado by default. `plan` is an edited `plan.json`, which also gives
     the clock, toolchain, budget and outputs that are not passed.
-    With `calibration`, the model is
-    quantized first. If anything fails, an earlier build in `output` stays whole.
+    `shapes` fixes the inputs' open extents. With `calibration`, the model is quantized first. If
+    anything fails, an earlier build in `output` stays whole.
     """
     if fps is not None and not (math.isfinite(fps) and fps > 0):
         raise InputError(f"fps: {fps:g} is no frame rate. Give a number above 0.")
@@ -86,7 +88,8 @@ def build(
         board, clock_mhz=clock_mhz, budget=budget, plan=given, toolchain=toolchain
     )
     outputs = tuple(until) or (given.until if given else ())
-    graph, model_files = _read(model_path(model), calibration, progress)
+    graph, model_files = _read(model_path(model), shapes, outputs, calibration, progress)
+    outputs = outputs and chosen_outputs(graph, outputs)
     progress("Lowering to integers")
     network = lower(graph, until=outputs)
     if backend == "hls4ml":
@@ -142,21 +145,26 @@ def build(
 
 
 def _name(model: Path) -> str:
-    """A model goes by its folder's or archive's name, since exporters call every graph `main`."""
+    """A model goes by its file's or folder's name, since exporters call every graph `main`."""
     path = model.resolve()
-    named = (part.name.partition(".nnef")[0] for part in (path, *path.parents))
+    named = (
+        re.split(r"(?i)\.(?:nnef|tflite|onnx)", part.name)[0] for part in (path, *path.parents)
+    )
     return next((name for name in named if name not in ("graph", "model", "")), "model")
 
 
 def _read(
-    model: Path, calibration: Samples | None, progress: Progress
+    model: Path,
+    shapes: readers.Shapes | None,
+    until: Sequence[str],
+    calibration: Samples | None,
+    progress: Progress,
 ) -> tuple[Graph, dict[str, bytes]]:
     """The model, and the files for `model/`, which read as the same graph."""
     if calibration is None:
         progress("Reading the model")
-        return nnef.read(model), nnef.model_files(model)
+        return readers.stored(model, shapes=shapes, until=until)
     progress("Quantizing the model")
-    files = quantized_files(model, calibration)
-    with tempfile.TemporaryDirectory(prefix="nnef-fpga-") as scratch:
-        write_files(scratch, files)
-        return nnef.read(scratch), files
+    graph = readers.read(model, shapes=shapes, until=until)
+    files = nnef.write_files(quantized_graph(graph, calibration))
+    return nnef.read_files(files), files

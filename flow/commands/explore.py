@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnef_fpga.boards.board import Board
-from nnef_fpga.flow import nnef, planner
+from nnef_fpga.flow import nnef, planner, readers
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.flow.commands.simulate import simulate
 from nnef_fpga.flow.commands.synth import synth
@@ -78,6 +78,7 @@ def explore(
     board: Board | StrPath,
     budgets: Sequence[Mapping[str, int]] = (),
     clock_mhz: float | None = None,
+    shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
     verify: bool = False,
     scheduler: str | None = None,
@@ -96,8 +97,8 @@ def explore(
     ]
     targets = [choose_target(found, clock_mhz=clock_mhz, budget=budget) for budget in limits]
     progress("Reading the model")
-    lower(nnef.read(model_path(model)), until=tuple(until))  # Refuses a bad model once, and here.
-    files = nnef.model_files(model_path(model))
+    graph, files = readers.stored(model_path(model), shapes=shapes, until=until)
+    lower(graph, until=until)  # Refuses a bad model once, and here.
     job = _Job(files, found, targets[0].clock_mhz, tuple(until), verify)
     points = []
     with _cluster(scheduler) if scheduler else _processes(jobs, len(limits)) as executor:

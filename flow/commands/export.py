@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from typing import Any, Literal
 
-from nnef_fpga.flow import nnef
+from nnef_fpga.flow import readers
 from nnef_fpga.flow.files import StrPath, write_file
 from nnef_fpga.flow.folder.opened import is_build, model_path, open_folder
 from nnef_fpga.flow.folder.summary import Summary, describe_stream
@@ -31,7 +31,11 @@ class _Node:
 
 
 def export(
-    source: StrPath, output: StrPath | None = None, *, stage: Stage | None = None
+    source: StrPath,
+    output: StrPath | None = None,
+    *,
+    stage: Stage | None = None,
+    shapes: readers.Shapes | None = None,
 ) -> dict[str, Any]:
     """The graph of a model or of a build folder, also written to `output` if there is one.
 
@@ -41,10 +45,10 @@ def export(
     built = is_build(source)
     match stage or ("planned" if built else "read"):
         case "read":
-            graph = nnef.read(model_path(source), data=False)
+            graph = readers.read(model_path(source), shapes=shapes, data=False)
             document = _nnvm(_as_read(graph), graph.outputs)
         case "lowered":
-            graph = nnef.read(model_path(source))
+            graph = readers.read(model_path(source), shapes=shapes)
             network = open_folder(source).network if built else lower(graph)
             heads = [view.stream.name for view in network.outputs]
             document = _nnvm(_as_lowered(network, graph), heads)

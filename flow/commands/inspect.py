@@ -1,10 +1,11 @@
 """`inspect`: can this model run, and about how fast? It needs no `.dat` file."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnef_fpga.boards.board import Board
-from nnef_fpga.flow import nnef
+from nnef_fpga.flow import readers
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import model_path
 from nnef_fpga.flow.target import find_board
@@ -36,10 +37,16 @@ class Inspection:
         return [str(each) for each in self.survey.problems if each.kind == "format"]
 
 
-def inspect(model: StrPath, *, board: Board | StrPath = "pynq-z2") -> Inspection:
+def inspect(
+    model: StrPath,
+    *,
+    board: Board | StrPath = "pynq-z2",
+    shapes: readers.Shapes | None = None,
+    until: Sequence[str] = (),
+) -> Inspection:
     """A model's layers, formats, MACs and bytes, and all that keeps it from being built."""
     target = find_board(board)
-    graph = nnef.read(model_path(model), data=False)
+    graph = readers.read(model_path(model), shapes=shapes, until=until, data=False)
     found = survey(graph)
     inputs, outputs = (
         {name: graph.tensors[name].shape for name in names}

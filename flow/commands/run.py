@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.flow import nnef
+from nnef_fpga.flow import readers
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import model_path
 from nnef_fpga.flow.inputs import Samples, accuracy, load_codes, load_labels, to_reals
@@ -34,6 +34,7 @@ def run(
     samples: Samples,
     *,
     codes: bool = False,
+    shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
     dump: bool = False,
     labels: Samples | None = None,
@@ -41,19 +42,19 @@ def run(
 ) -> Run:
     """Evaluates a quantized model. Values in and out are real, or with `codes` codes.
 
-    `until` makes the named tensors the outputs. `dump` keeps every tensor that has a format.
-    With `labels`, the first output is scored.
+    `shapes` fixes the inputs' open extents, and `until` makes the named tensors the outputs. `dump`
+    keeps every tensor that has a format. With `labels`, the first output is scored.
     """
     progress("Reading the model")
-    graph = nnef.read(model_path(model))
-    network = lower.lower(graph, until=tuple(until))
+    graph = readers.read(model_path(model), shapes=shapes, until=until)
+    network = lower.lower(graph)
     inputs = load_codes(samples, network.inputs, codes=codes)
     count = len(next(iter(inputs.values())))
     classes = None if labels is None else load_labels(labels, count)
     progress("Running the integer reference")
     outputs = _outputs(network, inputs, count)
     reals = {view.name: to_reals(view.format, outputs[view.name]) for view in network.outputs}
-    tensors: dict[str, NDArray[Any]] = dict(lower.dump(graph, inputs, tuple(until)) if dump else {})
+    tensors: dict[str, NDArray[Any]] = dict(lower.dump(graph, inputs) if dump else {})
     if not codes:
         tensors = {name: to_reals(graph.tensors[name].format, x) for name, x in tensors.items()}
     return Run(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.flow.nnef import names, ties
-from nnef_fpga.flow.nnef.files import dat
+from nnef_fpga.flow.nnef.files import dat, limits
 from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT
 from nnef_fpga.flow.nnef.meaning.values import BUILTINS
 from nnef_fpga.flow.nnef.spelling import invocation, literal, spell, spell_format, type_of
@@ -34,7 +34,8 @@ def write_files(graph: ir.Graph) -> dict[str, bytes]:
 
 
 def _is_identifier(name: str) -> bool:
-    return re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) is not None and name not in _KEYWORDS
+    plain = re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) is not None
+    return plain and name not in _KEYWORDS and len(name) <= limits.NAME_CHARACTERS
 
 
 class _Names:

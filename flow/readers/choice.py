@@ -11,6 +11,7 @@ from nnef_fpga.flow.readers.shapes import check_fixed
 from nnef_fpga.quant.cutting import cut
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
+from nnef_fpga.quant.lower import check_meaning
 
 Shapes = Mapping[str, Sequence[int]]
 """Extents for the inputs that a model leaves open, by name."""
@@ -61,6 +62,7 @@ def stored(
     """
     if source_format(path) == "nnef":
         return read(path, shapes=shapes), nnef.model_files(path)
-    graph = read(path, shapes=shapes)
-    files = nnef.write_files(cut(graph, until))
+    graph = cut(read(path, shapes=shapes, until=until))
+    check_meaning(graph)
+    files = nnef.write_files(graph)
     return nnef.read_files(files), files

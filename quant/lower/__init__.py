@@ -6,20 +6,23 @@ of products, where a format rounds (`rounding`), and where an order must change 
 """
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
+from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
+from nnef_fpga.quant.cutting import chosen_outputs
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
+from nnef_fpga.quant.lower.advice import with_advice
 from nnef_fpga.quant.lower.scales import check_scales
 from nnef_fpga.quant.lower.structure import Structure
-from nnef_fpga.quant.lower.survey import Row, Survey, survey
+from nnef_fpga.quant.lower.survey import Row, Survey, check_meaning, survey
 from nnef_fpga.quant.lower.values.problems import Problem
 from nnef_fpga.quant.lower.walk import Walk
 from nnef_fpga.quant.network import IntegerNetwork, Ints
 from nnef_fpga.quant.reference import evaluate, from_frames
 
-__all__ = ["Problem", "Row", "Survey", "check_scales", "dump", "lower", "survey"]
+__all__ = ["Problem", "Row", "Survey", "check_meaning", "check_scales", "dump", "lower", "survey"]
 
 
 def lower(graph: Graph, *, until: Sequence[str] = ()) -> IntegerNetwork:
@@ -29,12 +32,13 @@ def lower(graph: Graph, *, until: Sequence[str] = ()) -> IntegerNetwork:
     read get stand-ins, which give the right structure and meaningless codes.
     """
     check_scales(graph)
-    return Walk(graph, _outputs(graph, until), _refuse).run()
+    outputs = chosen_outputs(graph, until)
+    return Walk(graph, outputs, partial(_refuse, replace(graph, outputs=outputs))).run()
 
 
 def dump(graph: Graph, codes: Mapping[str, Ints], until: Sequence[str] = ()) -> dict[str, Ints]:
     """The codes of the outputs and of each formatted tensor before them, in the model's layout."""
-    outputs = _outputs(graph, until)
+    outputs = chosen_outputs(graph, until)
     structure = Structure(graph, outputs)
     flowing = dict.fromkeys([*graph.inputs, *structure.variables])
     for node in structure.nodes:
@@ -46,15 +50,6 @@ def dump(graph: Graph, codes: Mapping[str, Ints], until: Sequence[str] = ()) -> 
     return {view.name: from_frames(view, streams[view.stream.name]) for view in network.outputs}
 
 
-def _outputs(graph: Graph, until: Sequence[str]) -> Sequence[str]:
-    named = [name for name in graph.tensors if not name.startswith("%")]
-    for name in until:
-        if name not in graph.tensors:
-            close = get_close_matches(name, named, n=1)
-            advice = f"Did you mean {close[0]}?" if close else '"nnef-fpga inspect" lists them.'
-            raise InputError(f"The model has no tensor named {name}. {advice}")
-    return until or graph.outputs
-
-
-def _refuse(problem: Problem) -> NoReturn:
-    raise InputError(str(problem)) from None
+def _refuse(graph: Graph, problem: Problem) -> NoReturn:
+    check_meaning(graph)  # Calibration would not get past such a node either.
+    raise InputError(str(with_advice(graph, problem, ()))) from None

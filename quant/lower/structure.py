@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnef_fpga.quant import graph as g
+from nnef_fpga.quant.cutting import needed_by
 from nnef_fpga.quant.formats import Format
 from nnef_fpga.quant.lower.values.problems import NeedsFormat, Problem, Refusal
 
@@ -21,14 +22,8 @@ class Structure:
         self._graph = graph
         self.outputs = tuple(dict.fromkeys(outputs))
         self.producers = {node.output: node for node in graph.nodes}
-        updates = {n.inputs[0]: n for n in graph.nodes if isinstance(n.operation, g.Update)}
-        needed, waiting = set(), list(outputs)
-        while waiting:
-            name = waiting.pop()
-            if name not in needed:
-                needed.add(name)
-                waiting += self.producers[name].inputs if name in self.producers else []
-                waiting += [updates[name].output] if name in updates else []
+        updates = [n.inputs[0] for n in graph.nodes if isinstance(n.operation, g.Update)]
+        needed = needed_by(graph, outputs)
         self.nodes = [node for node in graph.nodes if node.output in needed]
         self.variables = [name for name in updates if name in needed]
         self.readers: dict[str, list[g.Node]] = defaultdict(list)
@@ -82,9 +77,8 @@ class Structure:
         label = self.label(culprit)
         inside = label != culprit and label in tensors and tensors[label].format is not None
         subject = f"a tensor inside {label}" if inside else label
-        message = (
-            f'{subject} has no format in graph.quant. Run "nnef-fpga quantize" to calibrate one.'
-        )
+        where = " in graph.quant" if tensors[culprit].position.line else ""
+        message = f'{subject} has no format{where}. Run "nnef-fpga quantize" to calibrate one.'
         return Problem(tensors[culprit].position, label, message, "format")
 
     def _unformatted(self, node: g.Node, operand: int | None) -> str | None:

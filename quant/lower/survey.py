@@ -1,14 +1,20 @@
 """What a model holds and all that stands in its way, from its structure alone."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from nnef_fpga.quant import graph as g
+from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Logarithmic, describe
+from nnef_fpga.quant.lower.advice import option, until_before, with_advice
 from nnef_fpga.quant.lower.scales import inverted_scales
 from nnef_fpga.quant.lower.structure import Structure
-from nnef_fpga.quant.lower.values.problems import Problem
+from nnef_fpga.quant.lower.values.problems import Problem, Refusal
 from nnef_fpga.quant.lower.walk import Walk
+
+_MOST_ADVISED = 300
+"""Advice for one node takes a walk through the graph. With more, it is only given for all."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,11 @@ class Row:
 
 @dataclass(frozen=True)
 class Survey:
+    """`until` names the outputs that cut off all that is unsupported, if there are any."""
+
     rows: tuple[Row, ...]
     problems: tuple[Problem, ...]
+    until: tuple[str, ...] = ()
 
     @property
     def macs(self) -> int:
@@ -43,7 +52,40 @@ def survey(graph: g.Graph) -> Survey:
     if (inverted := inverted_scales(graph)) is not None:
         problems[inverted] = None
     Walk(graph, graph.outputs, problems.setdefault).run()
-    return Survey(_rows(graph), tuple(problems))
+    return Survey(_rows(graph), *_advised(graph, problems))
+
+
+def check_meaning(graph: g.Graph) -> None:
+    """Refuses all nodes at once that NNEF cannot express, whatever the hardware could do."""
+    structure = Structure(graph, graph.outputs)
+    problems, until = _advised(
+        graph,
+        [
+            structure.problem(node.output, node, Refusal(f"is not supported: {operation.reason}"))
+            for node in structure.nodes
+            if isinstance(operation := node.operation, g.Unsupported) and operation.reason
+        ],
+    )
+    if problems:
+        advice = [f"To stop before them all: {option(until)}"] if until and problems[1:] else []
+        raise InputError("\n".join([*map(str, problems), *advice]))
+
+
+def _advised(
+    graph: g.Graph, problems: Collection[Problem]
+) -> tuple[tuple[Problem, ...], tuple[str, ...]]:
+    """The problems with their advice, and the outputs that come before all unsupported nodes."""
+    failed = {problem.tensor for problem in problems if problem.kind == "unsupported"}
+    once: dict[object, Problem] = {}
+    for problem in problems:
+        # A node of another format has one place, however many results and primitives it has.
+        whole_node = problem.kind == "unsupported" and problem.position.place
+        once.setdefault(problem.position if whole_node else problem, problem)
+    advised = tuple(
+        with_advice(graph, problem, failed) if len(failed) <= _MOST_ADVISED else problem
+        for problem in once.values()
+    )
+    return advised, until_before(graph, failed, graph.outputs) if failed else ()
 
 
 def _rows(graph: g.Graph) -> tuple[Row, ...]:
