@@ -1,17 +1,14 @@
 """Writes the Vivado script that makes a bitstream of a build."""
 
-import re
 from collections.abc import Iterable
-from pathlib import Path
-
-import jinja2
 
 from nnef_fpga.boards import accelerator
 from nnef_fpga.boards.board import Board
+from nnef_fpga.boards.handoff import HANDOFF
 from nnef_fpga.boards.processors import DMA_SETTINGS, PROCESSORS
+from nnef_fpga.boards.rendering import render
 
 SCRIPT = "build.tcl"
-HANDOFF = str(Path(accelerator.BITSTREAM).with_suffix(".hwh"))
 UTILIZATION = "utilization.rpt"
 TIMING_REPORT = "timing.rpt"
 
@@ -31,14 +28,8 @@ def script(
     for port in (ps.control, ps.data, ps.weights)[: 3 if streams_weights else 2]:
         settings |= port.settings
 
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters["tcl"] = tcl_word
-    return templates.get_template("build.tcl.j2").render(
+    return render(
+        "build.tcl.j2",
         board=board,
         design_hash=design_hash,
         clock_mhz=clock_mhz,
@@ -56,9 +47,3 @@ def script(
         timing=accelerator.TIMING,
         version=accelerator.VERSION,
     )
-
-
-def tcl_word(text: str) -> str:
-    """`text` as one word of a Tcl command or list, in which nothing is substituted."""
-    escaped = re.sub(r"[^A-Za-z0-9_. -]", lambda match: f"\\u{ord(match[0]):04x}", text)
-    return f'"{escaped}"'

@@ -8,6 +8,10 @@ from nnef_fpga.hw.plan import Entry
 from nnef_fpga.quant.network import Stream
 
 TOP = "nnef_accelerator"
+SHELL = "nnef_shell"
+
+Bus = Literal["axi3", "axi4"]
+"""The form of the shell's ports: a Zynq-7000's, or an UltraScale+'s."""
 
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -91,6 +95,8 @@ class Manifest(Entry):
     version: Literal[1] = 1
     design_hash: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
     layers: dict[str, LayerPart]
+    shell: Bus | None = None
+    """None in a build of the first release, whose bitstream has Xilinx's DMA instead."""
 
     @property
     def streams_weights(self) -> bool:

@@ -1,5 +1,6 @@
 """A build folder, opened for the commands that follow `build`."""
 
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,11 +8,12 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from nnef_fpga.boards.board import board_names
 from nnef_fpga.flow import nnef
 from nnef_fpga.flow.files import Content, StrPath, add_file
 from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.hw.hls.record import HlsRecord
-from nnef_fpga.hw.manifest import Manifest
+from nnef_fpga.hw.manifest import SHELL, Manifest
 from nnef_fpga.hw.plan import Plan
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
@@ -85,6 +87,19 @@ class Folder:
         """Refuses `what`, a command or an option, on a build for hls4ml."""
         if self.summary.backend != "amaranth":
             raise InputError(f"{self.path}: {needs_verilog(what)}")
+
+    def require_shell(self, what: str) -> None:
+        """Refuses `what` also on a build of the first release, and says how to renew it."""
+        self.require_verilog(what)
+        if self.manifest.shell is None:
+            board, here = self.summary.board.name, str(self.path)
+            board = board if board in board_names() else "YOUR_BOARD.toml"
+            command = ["build", here, "--board", board, "--plan", str(self.path / PLAN), "-o", here]
+            raise InputError(
+                f"{self.path}: {what} needs rtl/{SHELL}.v, which this build is too old to have. "
+                "Build it again from its own model and plan; files that you edited are kept:\n"
+                f"  nnef-fpga {shlex.join(command)}"
+            )
 
     def load(self, name: str, kind: type[Stored]) -> Stored:
         path = self.path / name

@@ -1,4 +1,4 @@
-"""Weights that stream from DDR: their code, their decoder and the read master.
+"""What reads and writes DDR: the masters for frames, results and weights, and the weights' code.
 
-May import: hw, hw.parts, hw.shell, quant.
+May import: hw, hw.parts, quant.
 """

@@ -7,14 +7,10 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.ddr.axi import ADDRESS_BITS, BEAT_BYTES, BURST_BEATS, BURST_BYTES
 from nnef_fpga.hw.logic import flagged, registered
 from nnef_fpga.hw.manifest import Image
 from nnef_fpga.hw.parts.fifo import CreditFifo, StreamFifo, credit_fifo_resources
-from nnef_fpga.hw.shell.registers import ADDRESS_BITS
-
-BEAT_BYTES = 8
-BURST_BEATS = 16
-BURST_BYTES = BURST_BEATS * BEAT_BYTES
 
 _CLIENT_DEPTH = 64
 """Four bursts: at 40 cycles of latency, one client alone nearly fills the port."""

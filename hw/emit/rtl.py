@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nnef_fpga.hw.ddr.read_master import BURST_BYTES
+from nnef_fpga.hw.ddr.axi import BURST_BYTES
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.emit.top import Accelerator
 from nnef_fpga.hw.emit.verilog import emit_all
-from nnef_fpga.hw.manifest import TOP, Image, Manifest
+from nnef_fpga.hw.manifest import TOP, Bus, Image, Manifest
+from nnef_fpga.hw.shell.top import shell_components
 
 _HASH_DIGITS = 32
 
@@ -27,17 +28,17 @@ class Rtl:
         return self.manifest.design_hash
 
 
-def generate(design: Design) -> Rtl:
-    """The same design always gives the same files."""
+def generate(design: Design, bus: Bus = "axi3") -> Rtl:
+    """The accelerator, and its shell for `bus`. The same design always gives the same files."""
     weights, images = _lay_out_weights(design)
     top = Accelerator(design, images)
     components = top.components
-    files = emit_all(components)
+    files = emit_all(components | shell_components(bus, streams_weights=bool(images)))
     modules = {name: files[f"{name}.v"] for name in components}
     files[f"{TOP}.v"] = top.verilog(modules, "0" * _HASH_DIGITS)
     design_hash = _hash(files, weights)
     files[f"{TOP}.v"] = top.verilog(modules, design_hash)
-    manifest = Manifest(design_hash=design_hash, layers=top.layers)
+    manifest = Manifest(design_hash=design_hash, layers=top.layers, shell=bus)
     return Rtl(dict(sorted(files.items())), weights, manifest)
 
 

@@ -1,4 +1,4 @@
-"""What stands between the layers and the processor: registers, control and the ports.
+"""What stands between the layers and the processor: ports, registers, and the shell around them.
 
-May import: hw, hw.parts, hw.movement, quant.
+May import: hw, hw.ddr, hw.parts, hw.movement, quant.
 """

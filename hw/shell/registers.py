@@ -6,11 +6,10 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from nnef_fpga.hw.ddr.axi import ADDRESS_BITS
 from nnef_fpga.hw.logic import select, split
 
 IDENTITY = 0x4E4E0001
-ADDRESS_BITS = 40
-"""Of the read master."""
 CYCLE_BITS = 48
 
 

@@ -10,6 +10,7 @@ import vivado_stubs
 
 from nnef_fpga.boards import accelerator, vivado
 from nnef_fpga.boards.board import board_names, load_board
+from nnef_fpga.boards.rendering import tcl_word
 from nnef_fpga.flow.commands.bitstream import bitstream
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.quant.errors import CheckError, InputError
@@ -136,6 +137,6 @@ def test_a_rebuild_keeps_the_notebook_and_a_valid_bitstream(model, folder, insta
 def test_any_text_stays_one_word_of_tcl(install):
     install()
     text = 'a b [exit 1] $x {"\\ ;#\né'
-    program = f"fconfigure stdout -encoding utf-8; puts [lindex {{{vivado.tcl_word(text)}}} 0]"
+    program = f"fconfigure stdout -encoding utf-8; puts [lindex {{{tcl_word(text)}}} 0]"
     printed = subprocess.run("tclsh", input=program, capture_output=True, encoding="utf-8")
     assert printed.stdout == text + "\n"

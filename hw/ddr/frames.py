@@ -1,0 +1,186 @@
+"""The masters that read a batch of frames from DDR and write its results back.
+
+Neither ever makes the bus wait: a burst is asked for only when all of its beats have room, or are
+there. So a slow accelerator cannot hold up a port that DDR shares with others.
+"""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from nnef_fpga.hw.ddr import axi
+from nnef_fpga.hw.ddr.axi import BEAT_BYTES, BURST_BEATS, BURST_BYTES
+from nnef_fpga.hw.logic import flagged, registered
+from nnef_fpga.hw.parts.fifo import SKID_DEPTH, CreditFifo, StreamFifo
+
+LAST_BITS = 32
+"""Address bits by which a buffer's last beat is recognized, so a buffer holds at most 4 GB."""
+READ_DEPTH = 4 * BURST_BEATS
+WRITE_DEPTH = 2 * BURST_BEATS
+
+_BEAT = stream.Signature(8 * BEAT_BYTES)
+_BEAT_SHIFT, _BURST_SHIFT = BEAT_BYTES.bit_length() - 1, BURST_BYTES.bit_length() - 1
+_MOST_UNANSWERED = 8
+
+
+def transfer(form: axi.Form) -> wiring.Signature:
+    """The orders that a master takes.
+
+    `start` is a pulse. The buffer runs from the address `first`, a multiple of 128, to the beat
+    whose address ends in `last`; both must hold still while the master is `busy`. With `stop`, it
+    begins no more bursts, and may be reset once the bus is `quiet`. `error` lasts until a reset.
+    """
+    orders = {"first": Out(form.address_bits), "last": Out(LAST_BITS)}
+    orders |= {"start": Out(1), "stop": Out(1)}
+    return wiring.Signature({**orders, "busy": In(1), "quiet": In(1), "error": In(1)})
+
+
+class _Bursts(wiring.Component):
+    """Cuts a buffer into bursts, at most one in three cycles. `length` is the beats less one."""
+
+    def __init__(self, form: axi.Form) -> None:
+        burst = data.StructLayout({"address": form.address_bits, "length": range(BURST_BEATS)})
+        super().__init__(
+            {
+                "first": In(form.address_bits),
+                "last": In(LAST_BITS),
+                "start": In(1),
+                "busy": Out(1),
+                "o": Out(stream.Signature(burst)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        number = Signal(len(self.first) - _BURST_SHIFT, reset_less=True)
+        final = registered(m, number[: LAST_BITS - _BURST_SHIFT] == self.last[_BURST_SHIFT:])
+        # The handshake is registered first, so the bus's `ready` does not enable the whole counter.
+        taken = flagged(m, self.o.valid & self.o.ready)
+        moved = flagged(m, self.start | taken & ~final)
+        with m.If(taken):
+            m.d.sync += [number.eq(number + 1), self.busy.eq(~final)]
+        with m.If(self.start):
+            m.d.sync += [number.eq(self.first[_BURST_SHIFT:]), self.busy.eq(1)]
+        m.d.sync += self.o.valid.eq(moved | self.o.valid & ~self.o.ready)
+        m.d.comb += [
+            self.o.payload.address.eq(number << _BURST_SHIFT),
+            self.o.payload.length.eq(Mux(final, self.last[_BEAT_SHIFT:_BURST_SHIFT], -1)),
+        ]
+        return m
+
+
+def _bursts(m: Module, form: axi.Form, orders: wiring.PureInterface) -> _Bursts:
+    m.submodules.bursts = bursts = _Bursts(form)
+    m.d.comb += [
+        bursts.first.eq(orders.first),
+        bursts.last.eq(orders.last),
+        bursts.start.eq(orders.start),
+    ]
+    return bursts
+
+
+class FrameReader(wiring.Component):
+    """Sends a buffer's beats on `o`. It is busy until the last has been taken."""
+
+    def __init__(self, form: axi.Form) -> None:
+        self._form = form
+        super().__init__(
+            {"transfer": In(transfer(form)), "bus": Out(axi.reads(form)), "o": Out(_BEAT)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        bus, orders = self.bus, self.transfer
+        bursts = _bursts(m, self._form, orders)
+        burst = bursts.o.payload
+        m.submodules.fifo = fifo = CreditFifo(
+            width=len(bus.rdata), depth=READ_DEPTH, claim=BURST_BEATS
+        )
+        wiring.connect(m, fifo.o, wiring.flipped(self.o))
+
+        asking = Signal()
+        m.d.sync += [
+            asking.eq(bursts.o.valid & fifo.room & ~orders.stop & ~asking & ~bus.arvalid),
+            bus.arvalid.eq(asking | bus.arvalid & ~bus.arready),
+        ]
+        unanswered = Signal(range(READ_DEPTH // BURST_BEATS + 2))
+        answered = flagged(m, bus.rvalid & bus.rlast)
+        m.d.sync += unanswered.eq(unanswered + asking - answered)
+        with m.If(flagged(m, bus.rvalid & bus.rresp.any())):
+            m.d.sync += orders.error.eq(1)
+
+        axi.plain_bursts(m, bus, "ar")
+        m.d.comb += [
+            bus.araddr.eq(burst.address),
+            bus.arlen.eq(burst.length),
+            bursts.o.ready.eq(bus.arvalid & bus.arready),
+            bus.rready.eq(1),
+            fifo.reserve.eq(asking),
+            fifo.unclaimed.eq(~burst.length),
+            fifo.write.eq(flagged(m, bus.rvalid)),
+            fifo.data.eq(registered(m, bus.rdata)),
+            orders.quiet.eq(~asking & ~unanswered.any()),
+            # A beat that was written in the last cycle is not yet at the FIFO's output.
+            orders.busy.eq(bursts.busy | ~orders.quiet | flagged(m, answered) | self.o.valid),
+        ]
+        return m
+
+
+class ResultWriter(wiring.Component):
+    """Fills a buffer with the beats of `i`. It is busy until the last burst has been answered.
+
+    Beats that the buffer has no room for are never written.
+    """
+
+    def __init__(self, form: axi.Form) -> None:
+        self._form = form
+        super().__init__(
+            {"transfer": In(transfer(form)), "bus": Out(axi.writes(form)), "i": In(_BEAT)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        bus, orders = self.bus, self.transfer
+        bursts = _bursts(m, self._form, orders)
+        burst = bursts.o.payload
+        m.submodules.fifo = fifo = StreamFifo(width=len(bus.wdata), depth=WRITE_DEPTH)
+        m.submodules.lengths = lengths = StreamFifo(width=len(burst.length), depth=SKID_DEPTH)
+        wiring.connect(m, wiring.flipped(self.i), fifo.i)
+
+        # Beats in the FIFO that belong to no burst yet. Adding `~length` takes a burst's away.
+        spare = Signal(range(WRITE_DEPTH + 1))
+        asking, unanswered = Signal(), Signal(range(_MOST_UNANSWERED + 1))
+        arrived = flagged(m, self.i.valid & self.i.ready)
+        m.d.sync += spare.eq(spare + Mux(asking, Cat(~burst.length, 1, 1), 0) + arrived)
+        possible = bursts.o.valid & (spare > burst.length) & lengths.i.ready & ~unanswered[-1]
+        m.d.sync += [
+            asking.eq(possible & ~orders.stop & ~asking & ~bus.awvalid),
+            bus.awvalid.eq(asking | bus.awvalid & ~bus.awready),
+            unanswered.eq(unanswered + asking - flagged(m, bus.bvalid)),
+        ]
+        with m.If(bus.bvalid & bus.bresp.any()):
+            m.d.sync += orders.error.eq(1)
+
+        beat = Signal(range(BURST_BEATS))
+        with m.If(bus.wvalid & bus.wready):
+            m.d.sync += beat.eq(Mux(bus.wlast, 0, beat + 1))
+
+        axi.plain_bursts(m, bus, "aw")
+        m.d.comb += [
+            bus.awaddr.eq(burst.address),
+            bus.awlen.eq(burst.length),
+            bursts.o.ready.eq(bus.awvalid & bus.awready),
+            lengths.i.payload.eq(burst.length),
+            lengths.i.valid.eq(asking),
+            bus.wdata.eq(fifo.o.payload),
+            bus.wstrb.eq(-1),
+            bus.wlast.eq(beat == lengths.o.payload),
+            # All beats of an announced burst are in the FIFO, so its output is valid.
+            bus.wvalid.eq(lengths.o.valid),
+            fifo.o.ready.eq(bus.wvalid & bus.wready),
+            lengths.o.ready.eq(bus.wready & bus.wlast),
+            bus.bready.eq(1),
+            orders.quiet.eq(~asking & ~unanswered.any()),
+            orders.busy.eq(bursts.busy | ~orders.quiet),
+        ]
+        return m
