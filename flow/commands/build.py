@@ -111,7 +111,7 @@ def build(
         generated, files = hls.generate(network, design, target.board)
     else:
         progress("Generating Verilog")
-        rtl = generate(design)
+        rtl = generate(design, deploy.BUSES[target.board.family])
         generated = rtl.manifest
         files = {
             **{f"rtl/{name}": content for name, content in rtl.files.items()},

@@ -11,14 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.boards import accelerator, vivado
-from nnef_fpga.boards.board import Board
+from nnef_fpga.boards.board import Board, Family
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.emit.rtl import Rtl
-from nnef_fpga.hw.manifest import TOP
+from nnef_fpga.hw.manifest import TOP, Bus
 from nnef_fpga.quant import formats, reference
 from nnef_fpga.quant.network import IntegerNetwork, Ints, State, Stream, View
 
 NOTEBOOK = "inference.ipynb"
+
+BUSES: dict[Family, Bus] = {"zynq-7000": "axi3", "zynq-ultrascale+": "axi4"}
+"""The form of shell that each family's processor takes."""
 
 BITSTREAM_FILES = (
     f"deploy/{accelerator.BITSTREAM}",
