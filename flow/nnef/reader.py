@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 
-from nnef_fpga.flow.nnef import names
+from nnef_fpga.flow.nnef import names, ties
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT, Source, open_source
 from nnef_fpga.flow.nnef.meaning import quantizers, standard, tract
@@ -136,7 +136,7 @@ class _Reader:
             self._check_interface()
             quantizers.carry_across_casts(self._builder)
         finished = self._builder.finish(graph.name, graph.inputs, graph.outputs)
-        return names.restore(finished, self._text)
+        return ties.folded(names.restore(finished, self._text))
 
     def tensor_files(self) -> list[str]:
         return [draft.file for draft in self._builder.drafts if draft.file]

@@ -264,8 +264,9 @@ class Builder:
             read = {each for handle in fresh for each in handle.inputs}
             for result, value in zip(results, made, strict=False):
                 if result.name:
-                    free = isinstance(value, Handle) and value in fresh and not value.name
-                    self.define(result.name, self._as(result, value, free, free and value in read))
+                    free = isinstance(value, Handle) and not value.name
+                    shared = free and (value in read or value not in fresh)
+                    self.define(result.name, self._as(result, value, free, shared))
 
     def finish(self, name: str, outputs: Sequence[str]) -> ir.Graph:
         check_names(self._path, self._inputs, self._shapes_given)
@@ -275,7 +276,6 @@ class Builder:
             ends = [self._output(each) for each in dict.fromkeys(outputs)]
         used = {*ends, *(each for handle in self._handles for each in handle.inputs)}
         handles = [each for each in self._handles if each.data is None or each in used]
-        _carry_to_inputs(list(self._inputs.values()), handles)
         _name_the_rest(handles)
         tensors = {each.name: _frozen(each) for each in handles}
         nodes = tuple(
@@ -367,29 +367,6 @@ def _name_the_rest(handles: Sequence[Handle]) -> None:
         else:
             counts[label] = counts.get(label, 0) + 1
             handle.name = f"%{label}.{counts[label]}"
-
-
-def _carry_to_inputs(inputs: Sequence[Handle], handles: Sequence[Handle]) -> None:
-    """Gives a float input the format of the quantizer that is all that ever reads it."""
-    readers: dict[Handle, list[Handle]] = {}
-    for handle in handles:
-        for each in handle.inputs:
-            readers.setdefault(each, []).append(handle)
-    for start in inputs:
-        found, waiting = [], list(readers.get(start, ())) if start.format is None else []
-        while waiting:
-            handle = waiting.pop()
-            moves = isinstance(handle.operation, ir.Reshape | ir.Transpose | ir.Slice)
-            if not moves and handle.operation != COPY:
-                found.append(None)
-            elif handle.format is None:
-                waiting += readers.get(handle, ())
-            elif handle.inputs == (start,) and not moves:
-                found.append(handle.format)
-            else:
-                found.append(with_rank(handle.format, start.ndim))
-        if found and all(same_format(each, found[0]) for each in found):
-            start.format = found[0]
 
 
 def with_parameters(format: Format, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Format:

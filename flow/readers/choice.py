@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from nnef_fpga.flow import nnef
 from nnef_fpga.flow.files import StrPath
+from nnef_fpga.flow.readers.ends import with_formatted_ends
 from nnef_fpga.flow.readers.shapes import check_fixed
 from nnef_fpga.quant.cutting import cut
 from nnef_fpga.quant.errors import InputError
@@ -47,6 +48,7 @@ def read(
     elif Path(path).is_file():
         reader: Reader = import_module(f"{__package__}.{format}")
         graph = reader.read(Path(path), shapes or {})
+        return with_formatted_ends(cut(graph, until) if until else graph)
     else:
         raise InputError(f"{path}: there is no such model.")
     return cut(graph, until) if until else graph

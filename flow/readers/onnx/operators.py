@@ -1,0 +1,74 @@
+"""The operators that can be read, family by family. The manual's table is made from this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nnef_fpga.flow.readers.onnx import (
+    arithmetic,
+    constants,
+    layout,
+    products,
+    qonnx,
+    quantized,
+    reductions,
+    resize,
+)
+from nnef_fpga.flow.readers.onnx.node import Rule
+
+RUNTIME = "com.microsoft"
+QONNX = "qonnx.custom_op.general"
+_ALIASES = {"ai.onnx": "", "onnx.brevitas": QONNX, "finn.custom_op.general": QONNX}
+
+WITHOUT_EFFECT = {
+    # Of training, and of how a runtime computes or stores.
+    "momentum", "ratio", "seed", "spatial", "stash_type", "storage_order", "precision",
+    # Of modes and types that are refused.
+    "cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode", "round_mode",
+    "saturate",
+}  # fmt: skip
+"""Attributes that a rule need not look at."""
+
+
+@dataclass(frozen=True)
+class Family:
+    title: str
+    rules: Mapping[str, Rule]
+    limits: str = ""
+    domain: str = ""
+
+
+FAMILIES = (
+    Family("Products", products.PRODUCTS, "One operand is constant."),
+    Family("Pools", products.POOLS, "Not the indices of `MaxPool`."),
+    Family("Resizing", resize.RULES, "Nearest and linear, at any ratio, without antialiasing."),
+    Family("Activations", arithmetic.ACTIVATIONS),
+    Family("Elementwise", arithmetic.ARITHMETIC, "No integer arithmetic that wraps around."),
+    Family("Reductions", reductions.REDUCTIONS),
+    Family("Normalizations", reductions.NORMALIZATIONS),
+    Family("Layout", layout.RULES, "Shapes, axes and indices are constant."),
+    Family(
+        "Constants",
+        constants.RULES | arithmetic.OF_CONSTANTS,
+        "Computed when the model is read, from constants and shapes alone.",
+    ),
+    Family("Quantized", quantized.RULES, "Integers of 2 to 32 bits, with constant scales."),
+    Family(
+        "Dynamically quantized",
+        quantized.DYNAMIC,
+        "Before an integer product. It is left out, and `quantize` calibrates a fixed scale.",
+    ),
+    Family("ONNX Runtime's own", quantized.RUNTIME | arithmetic.RUNTIME, domain=RUNTIME),
+    Family("QONNX", qonnx.RULES, "1 to 32 bits, in every rounding mode.", QONNX),
+)
+
+_RULES = {(f.domain, name): rule for f in FAMILIES for name, rule in f.rules.items()}
+OPERATORS = tuple(sorted({name for _, name in _RULES}))
+
+
+def domain_of(name: str) -> str:
+    """The one name that a domain has here."""
+    return _ALIASES.get(name, name)
+
+
+def find(domain: str, operator: str) -> Rule | None:
+    return _RULES.get((domain_of(domain), operator))
