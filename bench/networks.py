@@ -31,7 +31,7 @@ class Network:
         images = random.uniform(-1, 1, (2, *self.shape))
         with tempfile.TemporaryDirectory() as scratch:
             write_files(scratch, files)
-            quantize(scratch, images, folder)
+            quantize(scratch, images, folder, bits=8)
         save_arrays(folder / "input.npz", {"image": images})
 
     def _text(self) -> str:

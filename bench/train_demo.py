@@ -117,7 +117,7 @@ def main() -> None:
     order = rng.permutation(len(digits.target))
     images, labels = digits.images[order, None] / 16, digits.target[order]
     graph = float_graph(train(images[HELD_OUT:], labels[HELD_OUT:], rng))
-    quantized = quantized_graph(graph, images[HELD_OUT:])
+    quantized, _ = quantized_graph(graph, images[HELD_OUT:])
 
     FOLDER.mkdir(exist_ok=True)
     for old in FOLDER.glob("*.dat"):

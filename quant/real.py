@@ -90,7 +90,7 @@ def rounded(tensor: g.Tensor, values: Reals) -> Reals:
     format = tensor.format
     if format is None:
         return values
-    if not isinstance(format, formats.ZeroPoint) or getattr(format, "ties", "up") != "up":
+    if not isinstance(format, formats.ZeroPoint) or format.ties != "up":
         return formats.dequantize(format, formats.quantize(format, values))
     # The same in one array: most of a quantized graph's time is spent here.
     low, high = formats.code_range(format)

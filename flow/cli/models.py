@@ -146,13 +146,30 @@ def quantize(
     model: options.Model,
     calibration: Annotated[Path, Option(metavar="IN", help="Typical inputs, as real values.")],
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The new NNEF folder.")],
-    bits: Annotated[int, Option(min=2, max=16, help="The width of the new formats.")] = 8,
+    min_db: Annotated[
+        float | None,
+        Option(metavar="DB", help="The signal to error that every output must reach; else 22."),
+    ] = None,
+    bits: Annotated[
+        int | None,
+        Option(min=2, max=16, help="Fix the new formats' width. With --min-db, the least width."),
+    ] = None,
     labels: options.Labels = None,
+    until: options.Until = None,
+    shape: options.Shape = None,
 ) -> None:
     """Calibrate a float or partly quantized model, and write it as quantized NNEF."""
     with terminal.working() as progress:
         result = flow.quantize(
-            model, calibration, output, bits=bits, labels=labels, progress=progress
+            model,
+            calibration,
+            output,
+            bits=bits,
+            min_db=min_db,
+            labels=labels,
+            shapes=options.shapes(shape),
+            until=options.names(until),
+            progress=progress,
         )
     rows = (
         (
@@ -167,7 +184,15 @@ def quantize(
     header = "tensor", "operation", "format", "signal to error", "largest error"
     terminal.print_table(header, rows, text=3)
     terminal.notes(result.notes)
-    say(f"\nErrors are against float, on the {result.samples} calibration samples.")
+    say(
+        f"\nErrors are against float, on the {result.samples} calibration samples or on the "
+        f"{result.held_out} that set no range, whichever is worse."
+    )
+    if result.widened:
+        widest = max(result.widened.values())
+        say(f"Tensors widened, weights included: {len(result.widened)}, to at most {widest} bits.")
+    for name, figure in result.outputs.items():
+        say(f"Output {name}: {figure:.1f} dB")
     if result.float_accuracy is not None:
         say(f"Accuracy: {result.quantized_accuracy:.1%} (float: {result.float_accuracy:.1%})")
     say(f"Next: {terminal.command('build', output, '--board', 'pynq-z2', '-o', 'DIR')}")

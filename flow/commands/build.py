@@ -88,7 +88,9 @@ def build(
         board, clock_mhz=clock_mhz, budget=budget, plan=given, toolchain=toolchain
     )
     outputs = tuple(until) or (given.until if given else ())
-    graph, model_files = _read(model_path(model), shapes, outputs, calibration, progress)
+    graph, model_files, calibration_notes = _read(
+        model_path(model), shapes, outputs, calibration, progress
+    )
     outputs = outputs and chosen_outputs(graph, outputs)
     progress("Lowering to integers")
     network = lower(graph, until=outputs)
@@ -141,7 +143,7 @@ def build(
         tied=(*deploy.BITSTREAM_FILES, SIMULATION, SYNTHESIS, ROUTING),
         editable=[name for name in files if name.endswith((".tcl", ".py"))],
     )
-    return Build(Path(output), notes)
+    return Build(Path(output), calibration_notes + notes)
 
 
 def _name(model: Path) -> str:
@@ -159,12 +161,12 @@ def _read(
     until: Sequence[str],
     calibration: Samples | None,
     progress: Progress,
-) -> tuple[Graph, dict[str, bytes]]:
-    """The model, and the files for `model/`, which read as the same graph."""
+) -> tuple[Graph, dict[str, bytes], tuple[str, ...]]:
+    """The model, the files for `model/`, which read as the same graph, and calibration's notes."""
+    progress("Reading the model")
     if calibration is None:
-        progress("Reading the model")
-        return readers.stored(model, shapes=shapes, until=until)
-    progress("Quantizing the model")
+        return *readers.stored(model, shapes=shapes, until=until), ()
     graph = readers.read(model, shapes=shapes, until=until)
-    files = nnef.write_files(quantized_graph(graph, calibration))
-    return nnef.read_files(files), files
+    quantized, notes = quantized_graph(graph, calibration, progress)
+    files = nnef.write_files(quantized)
+    return nnef.read_files(files), files, notes

@@ -1,39 +1,59 @@
 """The `quantize` command: calibrates a model and writes it as a quantized NNEF folder."""
 
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 
-from nnef_fpga.flow import nnef
+from nnef_fpga.flow import nnef, readers
+from nnef_fpga.flow.commands.convert import MODEL_RECORD
 from nnef_fpga.flow.files import StrPath, write_files
+from nnef_fpga.flow.folder.opened import model_path
 from nnef_fpga.flow.inputs import Samples, accuracy, load_labels, load_samples
 from nnef_fpga.flow.progress import Progress, silent
-from nnef_fpga.quant.calibrate import calibrate
-from nnef_fpga.quant.calibrate.comparison import LayerError, compare
+from nnef_fpga.quant import real
+from nnef_fpga.quant.calibrate import BITS, Calibrated, calibrate
+from nnef_fpga.quant.calibrate.comparison import LayerError
+from nnef_fpga.quant.calibrate.screening import screen
+from nnef_fpga.quant.cutting import cut
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.formats import Reals
 from nnef_fpga.quant.graph import Graph
-from nnef_fpga.quant.lower import check_scales
+from nnef_fpga.quant.lower import check_meaning, check_scales
 
-_RECORD = ".nnef-fpga-model.json"
-"""Not a build's, so that neither command deletes what the other wrote in the same folder."""
+DEFAULT_BITS = 8
+DEFAULT_MIN_DB = 22.0
+_MOST_DB = 200
+_SECONDS_BETWEEN_COUNTS = 3
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """What `quantize` wrote, measured on the calibration samples.
+    """What `quantize` wrote, and how near it is to the float model.
 
-    The accuracies are those of the first output, as shares of 1, and None without labels. `notes`
-    says what became of the user's files in `path`.
+    `outputs` has the signal to error in dB of each output, or of each part of one that joins
+    several quantities. `widened` has the bits of each tensor that got more than the least.
+    `held_out` of the `samples` set no range, and only served to check. The accuracies are shares
+    of 1, and None without labels. `notes` names samples that were left out, and says what became of
+    the user's files in `path`.
     """
 
     path: Path
     samples: int
+    held_out: int
     layers: tuple[LayerError, ...]
+    outputs: dict[str, float]
+    widened: dict[str, int]
     float_accuracy: float | None
     quantized_accuracy: float | None
     notes: tuple[str, ...]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
 
 def quantize(
@@ -41,52 +61,118 @@ def quantize(
     calibration: Samples,
     output: StrPath,
     *,
-    bits: int = 8,
+    bits: int | None = None,
+    min_db: float | None = None,
     labels: Samples | None = None,
+    shapes: readers.Shapes | None = None,
+    until: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Quantization:
     """Gives a float or partly quantized model the formats that it lacks, and writes it to `output`.
 
-    `calibration` holds typical inputs as real values, and `labels` their classes.
+    `calibration` holds typical inputs as real values, and `labels` their classes. Formats have 8
+    bits, or more where that is needed for every output to reach a signal to error of `min_db`, 22
+    by default. If 16 do not suffice, CheckError is raised and nothing is written. `bits` alone
+    fixes the width; with `min_db` it is the least.
     """
+    if bits is not None and not (isinstance(bits, Integral) and bits in BITS):
+        raise InputError(f"--bits must be a whole number from {BITS[0]} to {BITS[-1]}, not {bits}.")
+    if min_db is not None and not (isinstance(min_db, Real) and 0 <= min_db <= _MOST_DB):
+        raise InputError(
+            f"--min-db must be a number of decibels from 0 to {_MOST_DB}, not {min_db}."
+        )
+    if bits is None and min_db is None:
+        min_db = DEFAULT_MIN_DB
     if Path(output).resolve() in _own_folders(Path(model).resolve()):
         raise InputError(f"{output}: this is the model's own folder. Pass another to -o.")
+    progress = _paced(progress)
     progress("Reading the model")
-    graph = nnef.read(model)
+    graph = _needed(readers.read(model_path(model), shapes=shapes, until=until))
     samples = _samples(graph, calibration)
     count = len(samples[graph.inputs[0]])
     classes = None if labels is None else load_labels(labels, count)
-    progress(f"Calibrating on {count} samples")
-    quantized = quantized_graph(graph, samples, bits=bits)
-    progress("Measuring the error")
-    comparison = compare(graph, quantized, samples)
-    float_accuracy, quantized_accuracy = (
-        None if classes is None else accuracy(outputs[graph.outputs[0]], classes)
-        for outputs in (comparison.float_outputs, comparison.quantized_outputs)
+    done, notes = _calibrated(
+        graph, samples, calibration, int(bits or DEFAULT_BITS), min_db, progress
     )
+    layers = done.check.layers(done.graph, progress)
+    float_accuracy = quantized_accuracy = None
+    if classes is not None:
+        progress("Measuring the accuracy")
+        float_accuracy, quantized_accuracy = (
+            accuracy(real.evaluate(each, samples)[graph.outputs[0]], classes)
+            for each in (graph, done.graph)
+        )
     progress("Writing the model")
-    notes = write_files(output, nnef.write_files(quantized), record=_RECORD)
+    notes += write_files(output, nnef.write_files(done.graph), record=MODEL_RECORD)
     return Quantization(
-        Path(output), count, comparison.layers, float_accuracy, quantized_accuracy, notes
+        path=Path(output),
+        samples=count,
+        held_out=done.held_out,
+        layers=layers,
+        outputs=done.outputs,
+        widened=done.widened,
+        float_accuracy=float_accuracy,
+        quantized_accuracy=quantized_accuracy,
+        notes=notes,
     )
 
 
-def quantized_graph(graph: Graph, calibration: Samples, *, bits: int = 8) -> Graph:
-    """The graph that `quantize` would write."""
+def quantized_graph(
+    graph: Graph, calibration: Samples, progress: Progress = silent
+) -> tuple[Graph, tuple[str, ...]]:
+    """The graph that `quantize` would write by default, and notes on how it came about."""
+    graph = _needed(graph)
+    samples = _samples(graph, calibration)
+    done, notes = _calibrated(
+        graph, samples, calibration, DEFAULT_BITS, DEFAULT_MIN_DB, _paced(progress)
+    )
+    if done.widened:
+        notes += (
+            f"For {DEFAULT_MIN_DB:g} dB at every output, {len(done.widened)} tensors have more "
+            f"than {DEFAULT_BITS} bits, up to {max(done.widened.values())}.",
+        )
+    return done.graph, notes
+
+
+def _needed(graph: Graph) -> Graph:
+    """The part of the graph that its outputs need, if that can be calibrated."""
+    graph = cut(graph)
+    check_meaning(graph)
     check_scales(graph)
-    return calibrate(graph, _samples(graph, calibration), bits=bits)
+    return graph
 
 
-def quantized_files(model: StrPath, calibration: Samples, bits: int = 8) -> dict[str, bytes]:
-    """The files that `quantize` would write."""
-    return nnef.write_files(quantized_graph(nnef.read(model), calibration, bits=bits))
+def _samples(graph: Graph, calibration: Samples) -> dict[str, NDArray[Any]]:
+    return load_samples(calibration, {name: graph.tensors[name].shape for name in graph.inputs})
 
 
-def _samples(graph: Graph, calibration: Samples) -> dict[str, Reals]:
-    samples = load_samples(calibration, {name: graph.tensors[name].shape for name in graph.inputs})
-    return {name: array.astype(np.float64) for name, array in samples.items()}
+def _calibrated(
+    graph: Graph,
+    samples: dict[str, NDArray[Any]],
+    source: Samples,
+    bits: int,
+    min_db: float | None,
+    progress: Progress,
+) -> tuple[Calibrated, tuple[str, ...]]:
+    place = str(source) if isinstance(source, str | PathLike) else "calibration"
+    reals, notes = screen(graph, samples, place)
+    return calibrate(graph, reals, bits=bits, min_db=min_db, progress=progress), notes
 
 
 def _own_folders(model: Path) -> tuple[Path, ...]:
     """Where writing a model would replace this one."""
     return (model, model.parent) if model.suffix == ".nnef" and model.is_file() else (model,)
+
+
+def _paced(progress: Progress) -> Progress:
+    """Passes on the start of each step, and a count such as "Step: 3 of 9" every few seconds."""
+    step, shown = "", 0.0
+
+    def report(text: str) -> None:
+        nonlocal step, shown
+        name = text.partition(":")[0]
+        if name != step or time.monotonic() - shown > _SECONDS_BETWEEN_COUNTS:
+            progress(text if name == step else name)
+            step, shown = name, time.monotonic()
+
+    return report

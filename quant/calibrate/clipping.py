@@ -1,6 +1,7 @@
 """Chooses a format's range: clipping rare extremes buys finer steps for all other values."""
 
 from collections.abc import Sequence
+from math import isqrt
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from nnef_fpga.quant.formats import Reals, ZeroPoint
 _ACTIVATION_SHARES = np.linspace(1, 0.1, 37)
 _WEIGHT_SHARES = np.linspace(1, 0.3, 15)
 _LEAST_SCALE = 2.0**-60
+_SHORT_BITS = 5
+_LARGEST_OVERSHOOT = 0.25
+"""As a share of the range. With more, the room that a further bit leaves would use up that bit."""
 
 
 def single(values: Reals) -> Reals:
@@ -18,25 +22,56 @@ def single(values: Reals) -> Reals:
     return np.asarray(values, np.float32).astype(np.float64)
 
 
-def activation_format(histograms: Sequence[Histogram], bits: int, *, clip: bool) -> ZeroPoint:
-    """One signed format for all these tensors; with `clip`, the one of least squared error."""
+def _short(scales: Reals) -> Reals:
+    """Rounded up to a few significant bits, so that all are small multiples of one unit.
+
+    Hardware needs that to reorder values that have different scales.
+    """
+    fractions, exponents = np.frexp(scales)
+    return np.ldexp(np.ceil(np.ldexp(fractions, _SHORT_BITS)), exponents - _SHORT_BITS)
+
+
+def least_error_range(histograms: Sequence[Histogram], bits: int) -> Reals:
+    """The least and greatest value of the one format that gives these tensors the least error."""
     low = min(0.0, *(histogram.low for histogram in histograms))
     high = max(0.0, *(histogram.high for histogram in histograms))
-    if clip:
-        values = np.concatenate([histogram.values for histogram in histograms])
-        counts = np.concatenate([histogram.counts for histogram in histograms])
-        lows, highs = low * _ACTIVATION_SHARES[:, None], high * _ACTIVATION_SHARES[:, None]
-        below, above = values < lows, values > highs
-        clipped_below = (below * (values - lows) ** 2) @ counts
-        clipped_above = (above * (values - highs) ** 2) @ counts
-        # Zero has a code of its own. Any other value in range is off by a uniform rounding error.
-        steps = (highs.T - lows) / ((1 << bits) - 1)
-        rounded = counts.sum() - (below @ counts)[:, None] - above @ counts
-        errors = clipped_below[:, None] + clipped_above + rounded * steps**2 / 12
-        row, column = np.unravel_index(errors.argmin(), errors.shape)
-        low, high = lows[row, 0], highs[column, 0]
-    scale = single(np.maximum(((high - low) or 1.0) / ((1 << bits) - 1), _LEAST_SCALE))
-    zero_point = np.round(-low / scale).astype(np.int64) - (1 << (bits - 1))
+    values = np.concatenate([histogram.values for histogram in histograms])
+    counts = np.concatenate([histogram.counts for histogram in histograms])
+    lows, highs = low * _ACTIVATION_SHARES[:, None], high * _ACTIVATION_SHARES[:, None]
+    below, above = values < lows, values > highs
+    clipped_below = (below * (values - lows) ** 2) @ counts
+    clipped_above = (above * (values - highs) ** 2) @ counts
+    # Zero has a code of its own. Any other value in range is off by a uniform rounding error.
+    steps = (highs.T - lows) / ((1 << bits) - 1)
+    rounded = counts.sum() - (below @ counts)[:, None] - above @ counts
+    errors = clipped_below[:, None] + clipped_above + rounded * steps**2 / 12
+    row, column = np.unravel_index(errors.argmin(), errors.shape)
+    return np.array([lows[row, 0], highs[column, 0]])
+
+
+def whole_range(extremes: Reals) -> Reals:
+    """The range that holds zero and each sample's `extremes[sample, 2]`."""
+    return np.array([min(extremes[:, 0].min(), 0), max(extremes[:, 1].max(), 0)])
+
+
+def overshoot(extremes: Reals) -> Reals:
+    """By how much a new sample typically passes each end of the range, if it does.
+
+    That is the mean excess of the farthest samples over the next, as for any exponential tail. It
+    is zero where a tensor has a bound that samples reach, as pixels and a ReLU6 do.
+    """
+    reaches = np.sort(np.maximum(extremes * [-1, 1], 0), axis=0)[::-1]
+    farthest = min(isqrt(len(reaches)), len(reaches) - 1)
+    excess = (reaches[:farthest] - reaches[farthest]).sum(axis=0) / max(farthest, 1)
+    return np.asarray(np.minimum(excess, reaches[0] * _LARGEST_OVERSHOOT) * [-1, 1])
+
+
+def activation_format(low: Reals, high: Reals, bits: int, *, short: bool = False) -> ZeroPoint:
+    """The signed format for each range `low..high`, which holds zero. See `_short`."""
+    span = np.where(high > low, high - low, 1.0)
+    scale = np.maximum(span / ((1 << bits) - 1), _LEAST_SCALE)
+    scale = _short(scale) if short else single(scale)
+    zero_point = np.asarray(np.round(-low / scale) - (1 << (bits - 1)), np.int64)
     return ZeroPoint(zero_point, scale, bits, signed=True, symmetric=False)
 
 

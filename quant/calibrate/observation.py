@@ -1,9 +1,10 @@
-"""What a graph's tensors hold over the calibration samples."""
+"""What a graph's tensors hold over the calibration samples, and which samples to hold out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import real
@@ -11,6 +12,7 @@ from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
 
 _BINS = 2048
+_FOLDS = 4
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -34,17 +36,40 @@ class Histogram:
         return Histogram(low, high, values, counts)
 
 
+EMPTY = Histogram(np.inf, -np.inf, np.empty(0), np.empty(0))
+
+
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """`means` has the mean sample, as `[1, *shape]`, of each factor of a product."""
+    """What was seen. The samples that are `held_out` have no part in the `histograms`.
 
-    histograms: Mapping[str, Histogram]
+    `extremes` has each sample's least and greatest value, as `[samples, 2]`. `profiles` has the
+    same for each index along each axis of an output, as `[samples, extent, 2]`. `means` has the
+    mean sample, as `[1, *shape]`, of each factor of a product.
+    """
+
+    held_out: NDArray[np.bool_]
+    histograms: Mapping[str, Sequence[Histogram]]
+    extremes: Mapping[str, Reals]
+    profiles: Mapping[str, Sequence[Reals]]
     means: Mapping[str, Reals]
 
 
-def observe(graph: g.Graph, samples: Mapping[str, Reals], names: Sequence[str]) -> Observations:
-    """Evaluates the graph once, and takes a histogram of each tensor in `names`."""
-    histograms = dict.fromkeys(names, Histogram(np.inf, -np.inf, np.empty(0), np.empty(0)))
+def observe(
+    graph: g.Graph,
+    samples: Mapping[str, Reals],
+    names: Sequence[str],
+    progress: Callable[[str], None],
+) -> Observations:
+    """Evaluates the graph once, and looks at each tensor in `names`."""
+    count = len(samples[graph.inputs[0]])
+    folds = np.arange(count) % _FOLDS
+    histograms = {name: [EMPTY] * _FOLDS for name in names}
+    extremes = {name: np.empty((count, 2)) for name in names}
+    profiles = {
+        name: [np.empty((count, extent, 2)) for extent in graph.tensors[name].shape]
+        for name in graph.outputs
+    }
     means = {
         name: np.zeros((1, *graph.tensors[name].shape))
         for node in graph.nodes
@@ -52,15 +77,45 @@ def observe(graph: g.Graph, samples: Mapping[str, Reals], names: Sequence[str]) 
         for name in node.inputs
         if not graph.tensors[name].constant
     }
-    count = len(samples[graph.inputs[0]])
+    end = 0
     for values in real.batches(graph, samples):
+        progress(f"Calibrating: {end} of {count} samples")
+        start, end = end, end + len(values[graph.inputs[0]])
         for name in names:
-            if not (np.abs(values[name]) <= _LARGEST).all():
+            x = np.broadcast_to(values[name], (end - start, *graph.tensors[name].shape))
+            extremes[name][start:end] = _extremes(x, range(1, x.ndim))
+            if not (np.abs(extremes[name][start:end]) <= _LARGEST).all():
                 raise InputError(
                     f"{graph.tensors[name].position}: {name} is infinite or not a number on the "
                     "calibration samples. Check that they are scaled as the model expects."
                 )
-            histograms[name] = histograms[name].including(values[name])
+            for first, fold in enumerate(folds[start:end][:_FOLDS]):
+                histograms[name][fold] = histograms[name][fold].including(x[first::_FOLDS])
+        for name, axes in profiles.items():
+            for axis, profile in enumerate(axes, start=1):
+                others = [other for other in range(1, len(axes) + 1) if other != axis]
+                profile[start:end] = _extremes(values[name], others)
         for name, mean in means.items():
-            mean += values[name].sum(axis=0) / count
-    return Observations(histograms, means)
+            mean += values[name].mean(axis=0) * (end - start) / count
+    held = _fold_to_hold_out(list(extremes.values()), folds)
+    setting = {name: parts[:held] + parts[held + 1 :] for name, parts in histograms.items()}
+    return Observations(folds == held, setting, extremes, profiles, means)
+
+
+def _extremes(x: Reals, axes: Sequence[int]) -> Reals:
+    return np.stack([x.min(tuple(axes)), x.max(tuple(axes))], axis=-1)
+
+
+def _fold_to_hold_out(extremes: Sequence[Reals], folds: NDArray[np.int64]) -> int:
+    """The fold whose loss shrinks the ranges least: a rare large sample is needed to set them."""
+    if len(folds) == 1:
+        return _FOLDS
+    reaches = np.maximum(np.reshape(extremes, (-1, len(folds), 2)) * [-1, 1], 0)
+    whole = reaches.max(axis=1).sum(axis=1)
+    losses = [
+        np.square(
+            1 - reaches[:, folds != fold].max(axis=1).sum(axis=1)[whole > 0] / whole[whole > 0]
+        )
+        for fold in np.unique(folds)
+    ]
+    return int(np.argmin(np.sum(losses, axis=1)))

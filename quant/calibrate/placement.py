@@ -5,7 +5,7 @@ accumulator runs on through bias and clamp to one requantizer, any other functio
 one table of codes, and an operation that only moves values keeps their codes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import fields, replace
 from math import prod
 from typing import Any
@@ -13,10 +13,15 @@ from typing import Any
 import numpy as np
 
 from nnef_fpga.quant import graph as g
-from nnef_fpga.quant.calibrate.structure import fixed, readers, varying_axes
+from nnef_fpga.quant.calibrate.structure import (
+    fixed,
+    is_clamped_affine,
+    readers,
+    relabels,
+    varying_axes,
+)
 from nnef_fpga.quant.formats import Format
 
-_CLAMPED_AFFINE = {"copy", "neg", "add", "sub", "mul", "div", "min", "max"}
 _LOGICAL = {"lt", "gt", "le", "ge", "eq", "ne", "and", "or", "not"}
 
 
@@ -43,7 +48,7 @@ def inherit_formats(graph: g.Graph) -> g.Graph:
             tensors[name] = replace(tensor, format=replace(format, **arrays))
 
     for node in reversed(graph.nodes):
-        if _relabels(node) and len(uses[node.inputs[0]]) == 1:
+        if relabels(node) and len(uses[node.inputs[0]]) == 1:
             give(node.inputs[0], tensors[node.output].format)
     for node in graph.nodes:
         first, *others = (tensors[name].format for name in node.inputs)
@@ -57,11 +62,16 @@ def inherit_formats(graph: g.Graph) -> g.Graph:
     return replace(graph, tensors=tensors)
 
 
-def sharing_groups(graph: g.Graph) -> list[list[str]]:
-    """The tensors that need a format and have none, in groups that are to have the same."""
+def sharing_groups(graph: g.Graph, apart: Container[str] = ()) -> list[list[str]]:
+    """The tensors that need a format and have none, in groups that are to have the same.
+
+    Those in `apart` share none with what they are made from.
+    """
     wanted = _wanted(graph)
     group = {name: [name] for name in graph.tensors if name in wanted}
     for node in filter(_moves, graph.nodes):
+        if node.output in apart:
+            continue
         members = [name for name in (*node.inputs, node.output) if name in group]
         for name in members[1:]:
             joined, other = group[members[0]], group[name]
@@ -92,7 +102,7 @@ def _needs(graph: g.Graph, coded: set[str]) -> Iterator[str]:
         op, output = node.operation, node.output
         changing = [name for name in node.inputs if name not in constant]
         if _moves(node):
-            still_summing = _relabels(node) and changing[0] not in source
+            still_summing = relabels(node) and changing[0] not in source
             if not still_summing or output in coded or len(uses[changing[0]]) > 1:
                 yield from (
                     name for name in (*node.inputs, output) if _can_hold(graph, name, constant)
@@ -109,7 +119,7 @@ def _needs(graph: g.Graph, coded: set[str]) -> Iterator[str]:
             yield from changing
         elif changing[0] in source:
             source.setdefault(output, source[changing[0]])
-        elif len(uses[changing[0]]) > 1 or not _is_clamped_affine(node, constant):
+        elif len(uses[changing[0]]) > 1 or not is_clamped_affine(node, constant):
             yield changing[0]
             source.setdefault(output, changing[0])
 
@@ -138,18 +148,6 @@ def _is_image(graph: g.Graph, name: str, constant: set[str]) -> bool:
     return name in constant and tensor.constant and len(varying_axes(tensor.shape)) > 1
 
 
-def _is_clamped_affine(node: g.Node, constant: set[str]) -> bool:
-    assert isinstance(node.operation, g.Elementwise)
-    function = node.operation.function
-    return function in _CLAMPED_AFFINE and (function != "div" or node.inputs[1] in constant)
-
-
-def _relabels(node: g.Node) -> bool:
-    """Whether the output is all of the input's values, each once."""
-    op = node.operation
-    return isinstance(op, g.Reshape | g.Transpose) or op == g.Elementwise("copy")
-
-
 def _moves(node: g.Node) -> bool:
     """Whether each output value is one of the inputs' values, or padding."""
     match node.operation:
@@ -160,7 +158,7 @@ def _moves(node: g.Node) -> bool:
         case g.Debox(window, normalize):
             spread = window.size == window.stride and prod(window.dilation) == 1
             return spread and not normalize
-    return _relabels(node)
+    return relabels(node)
 
 
 def _scalars(format: Format | None) -> dict[str, Any] | None:

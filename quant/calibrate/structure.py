@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from math import prod
 
 from nnef_fpga.quant import graph as g
+
+_CLAMPED_AFFINE = {"copy", "neg", "add", "sub", "mul", "div", "min", "max"}
 
 
 @dataclass(frozen=True)
@@ -65,3 +68,29 @@ def products(graph: g.Graph) -> dict[g.Node, Product]:
 
 def varying_axes(shape: g.Shape) -> set[int]:
     return {axis for axis, extent in enumerate(shape) if extent != 1}
+
+
+def is_clamped_affine(node: g.Node, constant: set[str]) -> bool:
+    assert isinstance(node.operation, g.Elementwise)
+    function = node.operation.function
+    return function in _CLAMPED_AFFINE and (function != "div" or node.inputs[1] in constant)
+
+
+def relabels(node: g.Node) -> bool:
+    """Whether the output is all of the input's values, each once."""
+    op = node.operation
+    return isinstance(op, g.Reshape | g.Transpose) or op == g.Elementwise("copy")
+
+
+def multiplications(graph: g.Graph, node: g.Node) -> int:
+    """How many a convolution or matrix product makes in a frame. Other nodes count as none."""
+    result = prod(graph.tensors[node.output].shape)
+    shapes = [graph.tensors[name].shape for name in node.inputs]
+    match node.operation:
+        case g.Conv():
+            return result * prod(shapes[1][1:])
+        case g.Deconv():
+            return prod(shapes[0]) * prod(shapes[1][1:])
+        case g.MatMul(transpose_a):
+            return result * shapes[0][-2 if transpose_a else -1]
+    return 0

@@ -11,31 +11,35 @@ from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
 
 
-def quantize_weights(graph: g.Graph, means: Mapping[str, Reals], bits: int) -> g.Graph:
-    """Gives each float filter a scale for each output channel. `means` are the mean inputs."""
-    tensors, uses, constant = dict(graph.tensors), readers(graph), fixed(graph)
-    found = products(graph)
-    for node, product in found.items():
-        weights = tensors[product.weights]
-        if weights.format:
-            continue
-        exact = real.constant(weights)
-        if not (abs(exact) < float("inf")).all():
-            raise InputError(f"{weights.position}: {weights.name} holds infinity or NaN.")
-        axes = {found[use].weight_axis if use in found else None for use in uses[weights.name]}
-        format = weight_format(exact, axes.pop() if len(axes) == 1 else None, bits)
-        codes = formats.quantize(format, exact)
-        tensors[weights.name] = replace(weights, format=format, data=codes)
+def float_weights(graph: g.Graph) -> list[str]:
+    """The filters that have no format yet."""
+    names = dict.fromkeys(product.weights for product in products(graph).values())
+    return [name for name in names if graph.tensors[name].format is None]
 
-        bias = _own_bias(graph, node, product, uses)
+
+def rounded_weights(
+    graph: g.Graph, name: str, means: Mapping[str, Reals], bits: int
+) -> dict[str, g.Tensor]:
+    """A filter with a scale for each output channel, and its biases. `means` are mean inputs."""
+    uses, constant, found = readers(graph), fixed(graph), products(graph)
+    weights = graph.tensors[name]
+    exact = real.constant(weights)
+    if not (abs(exact) < float("inf")).all():
+        raise InputError(f"{weights.position}: {name} holds infinity or NaN.")
+    axes = {found[use].weight_axis if use in found else None for use in uses[name]}
+    format = weight_format(exact, axes.pop() if len(axes) == 1 else None, bits)
+    codes = formats.quantize(format, exact)
+    tensors = {name: replace(weights, format=format, data=codes)}
+    for node, product in found.items():
+        bias = _own_bias(graph, node, product, uses) if product.weights == name else None
         if bias is not None and bias.name in constant and not means.keys().isdisjoint(node.inputs):
             # The product is linear, so the mean input gives the mean error.
             error = formats.dequantize(format, codes) - exact
-            factors = (means.get(name, error[None]) for name in node.inputs)
-            shift = real.apply(node, tensors[node.output].shape, *factors)[0]
+            factors = (means.get(factor, error[None]) for factor in node.inputs)
+            shift = real.apply(node, graph.tensors[node.output].shape, *factors)[0]
             shift = shift.swapaxes(0, product.output_axis).reshape(bias.shape[-1], -1).mean(axis=1)
             tensors[bias.name] = replace(bias, data=single(real.constant(bias) - shift))
-    return replace(graph, tensors=tensors)
+    return tensors
 
 
 def _own_bias(

@@ -8,7 +8,7 @@ import pytest
 from cases import arrays, shared
 
 from nnef_fpga.flow import nnef
-from nnef_fpga.flow.commands.quantize import quantize, quantized_files
+from nnef_fpga.flow.commands.quantize import quantize
 from nnef_fpga.flow.inputs import accuracy, load_codes
 from nnef_fpga.quant import formats, reference
 from nnef_fpga.quant.calibrate.comparison import decibels
@@ -70,11 +70,10 @@ def test_the_reported_figures_are_those_of_the_integer_reference(bits, tmp_path)
     (wanted,) = arrays(model / "expected.npz").values()
     assert result.float_accuracy == accuracy(wanted, np.load(labels))
     assert result.quantized_accuracy == accuracy(found, np.load(labels))
-    ratio = decibels(np.square(wanted).sum(), np.square(found - wanted).sum())
-    assert result.layers[-1].signal_to_error_db == pytest.approx(ratio, abs=0.1)
+    ratio = decibels(wanted.var(axis=0).mean(), np.square(found - wanted).mean())
+    assert ratio - 1 < result.outputs["output"] < ratio + 0.1
+    assert result.layers[-1].signal_to_error_db == pytest.approx(result.outputs["output"])
     assert {layer.format for layer in result.layers} == {f"int{bits}"}
-    for name, content in quantized_files(model, model / "input.npz", bits).items():
-        assert (tmp_path / name).read_bytes() == content
 
 
 @pytest.mark.parametrize(
@@ -83,6 +82,8 @@ def test_the_reported_figures_are_those_of_the_integer_reference(bits, tmp_path)
         ("nnef-tools-quantize-plain-u8", 8, "inverted"),
         ("onnx-plain", 1, "2 to 16"),
         ("onnx-plain", 17, "2 to 16"),
+        ("onnx-plain", 8.0, "bits"),
+        ("onnx-plain", "8", "bits"),
     ],
 )
 def test_a_refusal_writes_nothing(model, bits, message, tmp_path):

@@ -64,7 +64,7 @@ def test_the_table_tells_the_truth(tmp_path, name):
     wanted = {Support.YES: set(), Support.INNER_FORMATS: {"format"}, Support.NO: {"unsupported"}}
     assert kinds == wanted[SUPPORT[name]]
     if SUPPORT[name] is Support.INNER_FORMATS:
-        assert not survey(calibrate(model, {"x": X[None]})).problems
+        assert not survey(calibrate(model, {"x": X[None]}).graph).problems
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from nnef_fpga.quant import formats, real, reference
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.calibrate import calibrate
-from nnef_fpga.quant.calibrate.clipping import activation_format, weight_format
+from nnef_fpga.quant.calibrate.clipping import activation_format, least_error_range, weight_format
 from nnef_fpga.quant.calibrate.comparison import decibels
 from nnef_fpga.quant.calibrate.folding import fold_batch_norm, fold_constants
-from nnef_fpga.quant.calibrate.observation import Histogram
+from nnef_fpga.quant.calibrate.observation import EMPTY
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.lower import lower
 
@@ -39,9 +39,9 @@ def exported(model):
     return nnef.read(folder), arrays(folder / "input.npz")
 
 
-def check_calibration(graph, inputs, folder, least_db):
+def check_calibration(graph, inputs, folder, least_db, **options):
     """Calibrates, writes, reads and lowers the graph, and compares its integers with float."""
-    for name, content in nnef.write_files(calibrate(graph, inputs)).items():
+    for name, content in nnef.write_files(calibrate(graph, inputs, **options).graph).items():
         (folder / name).write_bytes(content)
     network = lower(nnef.read(folder))
     codes = {view.name: formats.quantize(view.format, inputs[view.name]) for view in network.inputs}
@@ -61,7 +61,7 @@ def test_every_operation_can_be_calibrated_written_and_lowered(case, tmp_path):
 
 @pytest.mark.parametrize("model", ["torch-rescat", "onnx-dwse", "tract-encdec"])
 def test_no_layer_needs_a_search_of_thresholds(model):
-    layers = lower(calibrate(*exported(model))).layers
+    layers = lower(calibrate(*exported(model)).graph).layers
     assert not any(isinstance(getattr(layer, "rounding", None), net.Staircase) for layer in layers)
 
 
@@ -78,7 +78,7 @@ def test_batch_norm_after_a_convolution_becomes_its_bias():
 
 def test_formats_stay_and_cross_the_casts():
     graph, inputs = exported("torch-plain-int8-qnnpack")
-    quantized = calibrate(graph, {"input": inputs["input"][:1] / 7}, bits=4)
+    quantized = calibrate(graph, {"input": inputs["input"][:1] / 7}, bits=4).graph
     for name, tensor in graph.tensors.items():
         assert tensor.format is None or quantized.tensors[name].format is tensor.format
     found, wanted = (real.evaluate(each, inputs)["output"] for each in (quantized, graph))
@@ -87,7 +87,7 @@ def test_formats_stay_and_cross_the_casts():
 
 def test_the_bias_makes_up_for_the_mean_error_of_the_weights():
     graph, inputs = exported("onnx-plain")
-    quantized = calibrate(graph, inputs, bits=3)
+    quantized = calibrate(graph, inputs, bits=3).graph
     conv, add = quantized.nodes[:2]
     tensors = {
         name: x if x.constant else replace(x, format=None) for name, x in quantized.tensors.items()
@@ -101,22 +101,22 @@ def test_the_bias_makes_up_for_the_mean_error_of_the_weights():
 
 def test_clipping_lowers_the_error_of_narrow_formats():
     values = np.random.default_rng(0).laplace(size=(2, 20000))
-    histogram = Histogram(np.inf, -np.inf, np.empty(0), np.empty(0)).including(values)
+    histogram = EMPTY.including(values)
 
     def error(format):
         return np.square(
             formats.dequantize(format, formats.quantize(format, values)) - values
         ).sum()
 
-    whole = error(activation_format([histogram], 4, clip=False))
-    assert error(activation_format([histogram], 4, clip=True)) < whole / 2
+    whole = error(activation_format(values.min(), values.max(), 4))
+    assert error(activation_format(*least_error_range([histogram], 4), 4)) < whole / 2
     assert error(weight_format(values, 0, 4)) < whole / 2
 
 
 @pytest.mark.parametrize("value", [0.0, 1e-44])
 def test_samples_of_nothing_still_give_usable_scales(value):
     graph, inputs = exported("onnx-plain")
-    quantized = calibrate(graph, {"input": np.full(inputs["input"][:2].shape, value)})
+    quantized = calibrate(graph, {"input": np.full(inputs["input"][:2].shape, value)}).graph
     assert all((x.format.scale > 0).all() for x in quantized.tensors.values() if x.format)
 
 
@@ -132,7 +132,7 @@ def test_a_tensor_that_overflows_is_named():
         "y = argmax_reduce(c, axes = [1]);",
         "y = add(c, image);",
         "y = concat([relu(c), image, x], axis = 1);",
-        "y = select(gt(c, x), c, mul(x, 0.5));",
+        "y = select(gt(c, mul(x, 0.5)), c, mul(x, 0.5));",
         "y = max(c, x);",
         "y = add(add(c, x), relu(c));",
         "y = mul(c, sigmoid(c));",
@@ -147,9 +147,13 @@ def test_a_tensor_that_overflows_is_named():
         "y = max_pool(c, size = [1, 1, 2, 2], border = 'constant');",
         "y = add(tanh(reshape(c, shape = [1, 4, 36])), 1.0);",
         "y = copy(x);",
+        "y = prelu(c, bias);",
+        "y = div(c, add(abs(x), 1.0));",
+        "y = concat([mul(c, 300.0), softmax(c), sigmoid(x)], axis = 1);",
     ],
 )
-def test_formats_are_placed_around(body, tmp_path):
+@pytest.mark.parametrize(("least_db", "options"), [(15, {}), (44, {"min_db": 45})])
+def test_formats_are_placed_around(body, least_db, options, tmp_path):
     rng = np.random.default_rng(0)
     shapes = {
         "filter": [4, 4, 1, 1],
@@ -165,4 +169,5 @@ def test_formats_are_placed_around(body, tmp_path):
         "version 1.0; extension KHR_enable_operator_expressions; graph net(x) -> (y) {"
         f"x = external(shape = [1, 4, 6, 6]); {constants} c = conv(x, filter, bias); {body} }}"
     )
-    check_calibration(nnef.read(tmp_path), {"x": rng.normal(size=(8, 1, 4, 6, 6))}, tmp_path, 15)
+    inputs = {"x": rng.normal(size=(8, 1, 4, 6, 6))}
+    check_calibration(nnef.read(tmp_path), inputs, tmp_path, least_db, **options)

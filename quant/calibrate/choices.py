@@ -1,0 +1,122 @@
+"""The formats that calibration must choose, each at any width."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from nnef_fpga.quant import formats, real
+from nnef_fpga.quant import graph as g
+from nnef_fpga.quant.calibrate import clipping
+from nnef_fpga.quant.calibrate.observation import Observations
+from nnef_fpga.quant.calibrate.parts import Division, Piece
+from nnef_fpga.quant.calibrate.placement import sharing_groups
+from nnef_fpga.quant.calibrate.weights import float_weights, rounded_weights
+from nnef_fpga.quant.formats import Reals
+
+_TIGHT_BITS = 8
+"""Each bit beyond these also buys room for samples that pass the range that was seen."""
+
+Tensors = dict[str, g.Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Tensors that have one width. `at` gives them, and any that change with them, at a width."""
+
+    names: tuple[str, ...]
+    at: Callable[[int], Tensors]
+
+
+def choices(
+    graph: g.Graph, seen: Observations, divisions: Mapping[str, Division | None]
+) -> list[Choice]:
+    """One for each float filter, each group that shares a format, and each output with bands."""
+    banded = {
+        name: division
+        for name, division in divisions.items()
+        if division and division.bands.any() and division.pieces[0].private
+    }
+    pieces = {name: [p for p in each.pieces if p.private] for name, each in banded.items()}
+    apart = {piece.name for each in pieces.values() for piece in each if not piece.source}
+    groups = sharing_groups(graph, apart)
+    found = []
+    for output, division in banded.items():
+        # A source that shares its format with other tensors is rounded again where it joins.
+        own = [
+            piece
+            for piece in pieces[output]
+            if [piece.name] in groups and _may_have_bands(graph, division, piece)
+        ]
+        if own and own[0].name == output:
+            groups = [group for group in groups if all([p.name] != group for p in own)]
+            make = partial(_banded, graph, seen, division, own)
+            found.append(Choice(tuple(piece.name for piece in own), cache(make)))
+    found += [Choice(tuple(group), cache(partial(_shared, graph, seen, group))) for group in groups]
+    for name in float_weights(graph):
+        found.append(Choice((name,), cache(partial(rounded_weights, graph, name, seen.means))))
+    return found
+
+
+def with_widths(graph: g.Graph, choices: Sequence[Choice], widths: Sequence[int]) -> g.Graph:
+    """The graph with each choice made."""
+    tensors = dict(graph.tensors)
+    for choice, bits in zip(choices, widths, strict=True):
+        tensors |= choice.at(bits)
+    return replace(graph, tensors=tensors)
+
+
+def _shared(graph: g.Graph, seen: Observations, group: Sequence[str], bits: int) -> Tensors:
+    each = np.array([seen.extremes[name] for name in group])
+    extremes = np.stack([each[..., 0].min(axis=0), each[..., 1].max(axis=0)], axis=-1)
+    room = max(bits - _TIGHT_BITS, 0)
+    if not set(group).isdisjoint(graph.inputs):
+        # An input's extremes are the user's.
+        ends = clipping.whole_range(extremes) + room * clipping.overshoot(extremes)
+    elif not set(group).isdisjoint(graph.outputs):
+        ends = _output_range(extremes[~seen.held_out], bits)
+    else:
+        histograms = [histogram for name in group for histogram in seen.histograms[name]]
+        ends = clipping.least_error_range(histograms, bits)
+        ends += room * clipping.overshoot(extremes[~seen.held_out])
+    return {name: _formatted(graph.tensors[name], ends, bits) for name in group}
+
+
+def _output_range(extremes: Reals, bits: int) -> Reals:
+    """Clipping an output would tie its largest scores."""
+    room = max(bits + 1 - _TIGHT_BITS, 0)
+    return clipping.whole_range(extremes) + room * clipping.overshoot(extremes)
+
+
+def _banded(
+    graph: g.Graph, seen: Observations, division: Division, pieces: Sequence[Piece], bits: int
+) -> Tensors:
+    profile = seen.profiles[pieces[0].name][division.axis][~seen.held_out]
+    ranges = []
+    for band in range(division.bands.max() + 1):
+        lows, highs = profile[:, division.bands == band].T
+        ranges.append(_output_range(np.stack([lows.min(0), highs.max(0)], axis=-1), bits))
+    return {
+        piece.name: _formatted(
+            graph.tensors[piece.name], np.array(ranges)[division.bands_of(piece)], bits, short=True
+        )
+        for piece in pieces
+    }
+
+
+def _may_have_bands(graph: g.Graph, division: Division, piece: Piece) -> bool:
+    """A softmax has one scale for its whole result, and an input keeps its own."""
+    softmax = any(
+        node.output == piece.name and isinstance(node.operation, g.Softmax) for node in graph.nodes
+    )
+    return piece.name not in graph.inputs and not (softmax and division.bands_of(piece).size > 1)
+
+
+def _formatted(tensor: g.Tensor, ends: Reals, bits: int, *, short: bool = False) -> g.Tensor:
+    """The tensor in a format for `ends[..., 2]`: one range, or ranges that broadcast against it."""
+    if ends.ndim == 1:
+        ends = ends.reshape((1,) * len(tensor.shape) + (2,))
+    format = clipping.activation_format(ends[..., 0], ends[..., 1], bits, short=short)
+    data = formats.quantize(format, real.constant(tensor)) if tensor.constant else None
+    return replace(tensor, format=format, data=data)
