@@ -5,6 +5,7 @@ a format. Operations on arrays are done at once, which folds the shapes that a m
 """
 
 import math
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -24,10 +25,18 @@ from nnef_fpga.quant.formats import Format
 from nnef_fpga.quant.graph import Position, Shape
 
 COPY = ir.Elementwise("copy")
+NO_COUNTERPART = "it has no counterpart in NNEF"
 
 _FREELY_FOLDED_ITEMS = 1 << 24
 """Beyond this, a folded constant may not be much larger than those that it is made from."""
-_SIGNS_OF_DAMAGE = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError)
+_SIGNS_OF_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    ArithmeticError,
+    AttributeError,
+    struct.error,
+)
 
 
 class Unsupported(Exception):
@@ -42,7 +51,8 @@ class Malformed(Exception):
 class Handle:
     """A tensor of the graph: an input, a result, or a constant, which has `data`.
 
-    A `guessed` shape is that of a result of an unsupported node, where the file declares none.
+    A variable has its first value as `data`, and `varies`. A `guessed` shape is that of a result of
+    an unsupported node, where the file declares none.
     """
 
     shape: Shape
@@ -53,6 +63,7 @@ class Handle:
     operation: ir.Operation | None = None
     inputs: tuple["Handle", ...] = ()
     data: NDArray[Any] | None = None
+    varies: bool = False
     guessed: bool = False
 
     @property
@@ -180,13 +191,16 @@ class Builder:
         """A tensor that starts as the reals `initial`, for an `Update` to carry between frames."""
         handle = self._add(initial.shape)
         handle.data = np.asarray(initial if format is None else formats.quantize(format, initial))
-        handle.format, handle.spelling = format, "variable"
+        handle.format, handle.varies = format, True
         return handle
 
     def is_constant(self, value: Operand) -> bool:
-        return not isinstance(value, Handle) or (
-            value.data is not None and value.spelling != "variable"
-        )
+        return not isinstance(value, Handle) or (value.data is not None and not value.varies)
+
+    def is_unread(self, value: Operand) -> bool:
+        """Whether the value is the result of the latest primitive, and has no format yet."""
+        latest = self._handles[-1] if self._handles else None
+        return value is latest and latest.operation is not None and latest.format is None
 
     def known(self, value: Operand | None) -> NDArray[Any] | None:
         """The real values of a constant; None for anything else."""
@@ -246,6 +260,7 @@ class Builder:
         inputs: Sequence[str | None],
         results: Sequence[Result],
         rule: Rule | None,
+        why_no_rule: str = NO_COUNTERPART,
     ) -> None:
         """Reads one node. `place` is how a message finds it, and `spelling` names its operator.
 
@@ -259,7 +274,7 @@ class Builder:
                     raise Malformed(f"it reads {name}, which nothing before it makes")
             operands = [None if name is None else self.values[name] for name in inputs]
             first = len(self._handles)
-            made = self._apply(rule, operands, results)
+            made = self._apply(rule or why_no_rule, operands, results)
             fresh = set(self._handles[first:])
             read = {each for handle in fresh for each in handle.inputs}
             for result, value in zip(results, made, strict=False):
@@ -293,13 +308,13 @@ class Builder:
         return self._handles[-1]
 
     def _apply(
-        self, rule: Rule | None, operands: list[Operand | None], results: Sequence[Result]
+        self, rule: Rule | str, operands: list[Operand | None], results: Sequence[Result]
     ) -> Sequence[Operand]:
         flowing = [x for x in operands if isinstance(x, Handle) and not self.is_constant(x)]
-        reason: str | None = "it has no counterpart in NNEF"
-        if rule is not None and any(each.guessed for each in flowing):
-            reason = None
-        elif rule is not None:
+        reason = None
+        if isinstance(rule, str):
+            reason = rule
+        elif not any(each.guessed for each in flowing):
             try:
                 made = rule(operands)
                 made = [made] if isinstance(made, Handle | np.ndarray | np.generic) else made

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
+from nnef_fpga.flow.nnef.meaning.arithmetic import BINARY
 from nnef_fpga.flow.nnef.meaning.quantizers import same_format
 from nnef_fpga.flow.readers.builder import (
     COPY,
@@ -88,6 +89,11 @@ def elementwise(b: Builder, function: str, *operands: Operand | float) -> Operan
         x if x.ndim == 0 else reshape(b, x, (1,) * (len(shape) - x.ndim) + x.shape) for x in values
     ]
     return b.emit(ir.Elementwise(function), aligned, shape)
+
+
+def arity(function: str) -> int:
+    """How many operands an elementwise primitive takes."""
+    return 3 if function == "select" else 2 if function in BINARY else 1
 
 
 def clamp(

@@ -49,8 +49,8 @@ def linear(b: Builder, x: Operand, sources: Mapping[int, Places]) -> Operand:
         for axis, each in sources.items()
     }
     sources = {a: each for a, each in sources.items() if list(each) != list(range(x.shape[a]))}
-    if not sources:
-        return x
+    if all(place.denominator == 1 for each in sources.values() for place in each):
+        return nearest(b, x, {axis: list(map(int, each)) for axis, each in sources.items()})
     for method in _METHODS:
         if all(_is_standard(method, x.shape[a], each) and a > 1 for a, each in sources.items()):
             shape = [len(sources[a]) if a in sources else n for a, n in enumerate(x.shape)]

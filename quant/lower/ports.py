@@ -9,6 +9,7 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.formats import ZeroPoint, code_range
+from nnef_fpga.quant.lower.operations.interpolation import taps_of
 from nnef_fpga.quant.lower.values import layout
 from nnef_fpga.quant.lower.values.builder import Frame
 from nnef_fpga.quant.lower.values.functions import LOGICAL
@@ -62,6 +63,8 @@ def _channel_axes(graph: g.Graph, node: g.Node, tensor: str) -> Sequence[int] | 
             return [last]
         case g.Pool(window=window) if last > 1 and window.size[1] == 1 and window.size[last] > 1:
             return [1]
+        case g.MatMul(False, True) if last > 2 and _resizes(graph.tensors[node.inputs[1]]):
+            return [1]
         case g.MatMul(transpose_a=a, transpose_b=b):
             axis = last - (a if tensor == node.inputs[0] else not b)
             # A single vector suits a product in any order, so other operations may choose.
@@ -69,6 +72,12 @@ def _channel_axes(graph: g.Graph, node: g.Node, tensor: str) -> Sequence[int] | 
         case g.Softmax(axes=axes) | g.Reduce(function="argmax" | "argmin", axes=axes):
             return sorted(axes)
     return None
+
+
+def _resizes(weights: g.Tensor) -> bool:
+    if weights.data is None or weights.format is None or math.prod(weights.shape[:-2]) > 1:
+        return False
+    return taps_of(np.asarray(weights.data, np.int64).reshape(weights.shape[-2:])) is not None
 
 
 def _backward(

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
+from nnef_fpga.quant.lower.operations.interpolation import as_resize
 from nnef_fpga.quant.lower.operations.windows import (
     Sweep,
     index_from,
@@ -181,6 +182,8 @@ def matmul(
     outputs, depth = weights.shape[-2:]
     batch = result.shape[:-2]
     vectors = np.broadcast_to(vectors, (*batch, *vectors.shape[-2:]))
+    if operand == 1 and (resized := as_resize(builder, data.at(vectors), weights)) is not None:
+        return resized
     groups = 1
     if math.prod(weights.shape[:-2]) > 1:
         # Each matrix of a batch is one group.

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
-from nnef_fpga.quant.lower.operations.elementwise import total
+from nnef_fpga.quant.lower.operations.interpolation import interpolate
 from nnef_fpga.quant.lower.operations.products import (
     Filter,
     convolve,
@@ -28,13 +28,12 @@ from nnef_fpga.quant.lower.operations.windows import (
     window_of,
 )
 from nnef_fpga.quant.lower.values import layout
-from nnef_fpga.quant.lower.values.builder import Builder, check_width, frame_of, magnitude
+from nnef_fpga.quant.lower.values.builder import Builder, frame_of
 from nnef_fpga.quant.lower.values.carrying import carry
 from nnef_fpga.quant.lower.values.expression import Ramp, combine, fixed
 from nnef_fpga.quant.lower.values.formatting import streamed
 from nnef_fpga.quant.lower.values.layout import Index
-from nnef_fpga.quant.lower.values.rationals import common_unit, nearest, spread
-from nnef_fpga.quant.lower.values.routing import route
+from nnef_fpga.quant.lower.values.rationals import common_unit
 from nnef_fpga.quant.lower.values.value import Operand, Value, arrange
 
 
@@ -155,35 +154,6 @@ def _interpolate(
     sources = layout.pad(np.arange(frame[axis]), [(1, 1)], border)
     before = (places // 1).astype(np.int64) + 1
     unit = common_unit([*(places % 1), Fraction(1)])
-    # Any whole code will do as the centre, unless a border reads zeros; then it is that of zero.
-    centre = nearest(x.code_of(Fraction(0)))
-    if border != "constant":
-        centre = np.clip(centre, x.stream.low, x.stream.high)
-    check_width((magnitude(x.stream) + max(abs(centre))) / unit)
-    terms = []
-    for neighbours, weights in (
-        (sources[before], 1 - places % 1),
-        (sources[before + 1], places % 1),
-    ):
-        if not weights.any():
-            continue
-        picked = layout.positions(frame).take(_inside(neighbours), axis)
-        stream = route(builder, x.stream, picked)
-        factors = [np.ones(extent, np.int64) for extent in picked.shape[:2]]
-        factors[axis] = (weights // unit).astype(np.int64) * (neighbours >= 0)
-        scaled = builder.accumulate(
-            net.PositionScale,
-            [stream],
-            picked.shape,
-            rows=factors[0],
-            columns=factors[1],
-            zero_points=spread(centre, frame[2]).astype(np.int64),
-        )
-        terms.append(Ramp(scaled))
-    stream = total(builder, terms).stream
-    return Ramp(stream, x.slope * unit, x.offset + x.slope * centre)
-
-
-def _inside(neighbours: Index) -> Index:
-    """Replaces padding, whose weight is zero, with the nearest real neighbour."""
-    return np.maximum.accumulate(np.maximum(neighbours, 0)) if neighbours.min() < 0 else neighbours
+    far = (places % 1 // unit).astype(np.int64)
+    taps = [(sources[before], unit.denominator - far), (sources[before + 1], far)]
+    return interpolate(builder, x, axis, taps, unit.denominator)
