@@ -19,6 +19,8 @@ from nnef_fpga.quant.formats import Format
 
 _MOST_STEPS = 2000
 _GATE_SUMS = ops.zero_point(2.0**-12, 0, 2, 0, 16, signed=True)
+_TERMS = ops.zero_point(2.0**-12, 0, 2, 0, 17, signed=True)
+"""Beyond these, a term saturates the sum of a gate whatever the other term is."""
 _GATES = ops.zero_point(2.0**-15, 0, 2, 0, 16, signed=True)
 
 # The inputs of an LSTM. Those of its gates follow each other: input, forget, cell, output.
@@ -122,7 +124,7 @@ class _Lstm:
     def step(self, from_input: list[Operand]) -> Operand:
         call, f = self._call, self._call.apply
         sums = {
-            gate: f("add", x, _dense(call, self.hidden, _FROM_HIDDEN + gate))
+            gate: f("add", x, self._inner(_dense(call, self.hidden, _FROM_HIDDEN + gate), _TERMS))
             for gate, x in zip(self.gates, from_input, strict=True)
         }
         forget = self._gate(sums[1], _PEEPHOLES + 1)
