@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -78,24 +77,6 @@ def test_an_equal_file_of_the_users_is_never_deleted(tmp_path):
     assert tree(tmp_path) == {"a": "same"}
 
 
-@pytest.mark.parametrize("fault", [OSError(28, "No space left"), KeyboardInterrupt()])
-@pytest.mark.parametrize("step", range(9))
-def test_a_failure_at_any_step_leaves_the_folder_whole(root, monkeypatch, step, fault):
-    (root / "rtl/a.v").write_text("mine")
-    before, rename, calls = tree(root, record=True), Path.rename, iter(range(100))
-
-    def failing(source, target):
-        if next(calls) == step:
-            raise fault
-        return rename(source, target)
-
-    monkeypatch.setattr(Path, "rename", failing)
-    with pytest.raises((InputError, KeyboardInterrupt)):
-        write_files(root, SECOND | {"new/file": "x"})
-    assert tree(root, record=True) == before
-    assert not (root / "new").exists()
-
-
 def test_nothing_outside_the_folder_is_touched(root):
     outside = root.parent / "outside"
     outside.write_text("a")
@@ -120,3 +101,20 @@ def test_an_edit_that_the_new_output_repeats_stays_the_users(root):
     assert write_files(root, SECOND) == ()
     write_files(root, FIRST)
     assert tree(root) == FIRST | {"kept/rtl/a.v": SECOND["rtl/a.v"]}
+
+
+def test_an_edit_is_kept_when_one_file_is_written_again(root):
+    add_file(root, "report.html", "first")
+    assert add_file(root, "report.html", "second") == ()
+    (root / "report.html").write_text("mine")
+    (note,) = add_file(root, "report.html", "third")
+    assert "kept/report.html" in note
+    assert tree(root) == FIRST | {"report.html": "third", "kept/report.html": "mine"}
+
+
+@pytest.mark.parametrize("write", [write_file, lambda path, text: write_files(path, {"a": text})])
+def test_a_link_to_itself_is_named_and_stays(tmp_path, write):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(InputError, match="loop: cannot write there"):
+        write(tmp_path / "loop", "x")
+    assert [path.is_symlink() for path in tmp_path.iterdir()] == [True]

@@ -1,0 +1,24 @@
+"""Writing output whole or not at all, without harm to the inputs or to the user's other files.
+
+May import: quant.
+"""
+
+from nnef_fpga.flow.files.apart import PICTURE_SUFFIXES, is_litter, require_apart, visible_files
+from nnef_fpga.flow.files.commit import finish_interrupted
+from nnef_fpga.flow.files.record import KEPT, RECORD, Content, StrPath
+from nnef_fpga.flow.files.writing import add_file, write_file, write_files
+
+__all__ = [
+    "KEPT",
+    "PICTURE_SUFFIXES",
+    "RECORD",
+    "Content",
+    "StrPath",
+    "add_file",
+    "finish_interrupted",
+    "is_litter",
+    "require_apart",
+    "visible_files",
+    "write_file",
+    "write_files",
+]
