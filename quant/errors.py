@@ -7,3 +7,10 @@ class InputError(Exception):
 
 class CheckError(Exception):
     """The hardware failed a check: a mismatch, a stall, a budget. Exit status 1."""
+
+
+def system_message(error: OSError) -> str:
+    """What the system refused, without Python's error number."""
+    if not error.strerror:
+        return str(error)
+    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."

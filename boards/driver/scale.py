@@ -45,16 +45,16 @@ def picture_scaling(low: float, high: float) -> tuple[tuple[float, ...], tuple[f
     """The usual `mean` and `std` for which `(pixel - mean) / std` has this range, if there are any.
 
     Pixels are 0 to 255. Calibration may have met no white, or have clipped the ends. A symmetric
-    format is as wide below zero as above, whatever its data was: it is no sign of negative values.
+    format that ends at exactly 1 is what pictures of 0 to 1 and of -1 to 1 both get, and has none.
     """
     if _near((low, high), (-128, 127), 0.01):
         return (128.0,), (1.0,)
-    if abs(low) <= 0.02 * high or abs(low + high) <= 1e-6 * high:
+    if abs(low) <= 0.02 * high:
         if 0.25 <= high <= 1.1:
             return (0.0,), (255.0,)
         if 64 <= high <= 280:
             return (0.0,), (1.0,)
-    if _near((low, high), (-1, 1), 0.05):
+    if _near((low, high), (-1, 1), 0.05) and not (abs(high - 1) < 1e-6 and abs(low + 1) < 0.01):
         return (127.5,), (127.5,)
     if _near((low, high), (-2.118, 2.64), 0.04):
         return _IMAGENET

@@ -49,6 +49,9 @@ def simulate(
     ] = None,
     output: options.Outputs = None,
     codes: options.Codes = False,
+    saturate: options.Saturate = False,
+    mean: options.Mean = None,
+    std: options.Std = None,
     stall: Annotated[
         float, Option(metavar="P", help="Hold back each beat at the ports with this probability.")
     ] = 0.0,
@@ -62,12 +65,13 @@ def simulate(
     json: options.Json = False,
 ) -> None:
     """Run the Verilog in DIR/rtl in Verilator, and compare every stream with the reference."""
+    from nnef_fpga.flow.files import require_apart
     from nnef_fpga.flow.folder.hls import NO_CYCLES
     from nnef_fpga.flow.folder.opened import open_folder
     from nnef_fpga.flow.inputs import save_arrays
 
     with terminal.working(json):
-        options.require_distinct({"--input": samples, "-o": output})
+        require_apart(reads={"DIR": directory, "--input": samples}, writes={"-o": output})
         if layer is None and waves:
             raise flow.InputError("--waves records single layers. Add --layer NAME.")
         if layer is not None and (samples or output or stall or profile):
@@ -79,7 +83,15 @@ def simulate(
         return _simulate_layers(directory, layer, waves, json)
     with terminal.working(json) as progress:
         result = flow.simulate(
-            directory, samples, codes=codes, stall=stall, profile=profile, progress=progress
+            directory,
+            samples,
+            codes=codes,
+            saturate=saturate,
+            mean=mean,
+            std=std,
+            stall=stall,
+            profile=profile,
+            progress=progress,
         )
         if output:
             save_arrays(output, result.outputs)
@@ -102,6 +114,7 @@ def simulate(
             _print_cycles(counted, summary, stall)
         else:
             say(note)
+    terminal.notes(result.notes)
     terminal.finish(problems)
 
 

@@ -35,6 +35,9 @@ def build(
     calibration: Annotated[
         Path | None, Option(metavar="IN", help="Quantize the model first, on these samples.")
     ] = None,
+    saturate: options.Saturate = False,
+    mean: options.Mean = None,
+    std: options.Std = None,
     backend: Annotated[
         Literal["amaranth", "hls4ml"], Option(help="Verilog, or a Vitis HLS project.")
     ] = "amaranth",
@@ -61,6 +64,9 @@ def build(
             shapes=options.shapes(shape),
             until=options.names(until),
             calibration=calibration,
+            saturate=saturate,
+            mean=mean,
+            std=std,
             backend=backend,
             toolchain=toolchain,
             progress=progress,
@@ -130,11 +136,12 @@ def explore(
     json: options.Json = False,
 ) -> None:
     """Show speed against resources, across budgets."""
-    from nnef_fpga.flow.files import write_file
+    from nnef_fpga.flow.files import require_apart, write_file
 
     with terminal.working(json) as progress:
         if output and output.suffix.lower() != ".svg":
             raise flow.InputError(f"{output}: the plot is an SVG file. End its name in .svg.")
+        require_apart(reads={"MODEL": model, "--board": board}, writes={"-o": output})
         found = flow.explore(
             model,
             board=board,

@@ -105,27 +105,44 @@ def run(
     samples: Annotated[Path, Option("--input", metavar="IN", help=options.SAMPLES_HELP)],
     output: options.Outputs = None,
     codes: options.Codes = False,
+    saturate: options.Saturate = False,
+    mean: options.Mean = None,
+    std: options.Std = None,
     shape: options.Shape = None,
     until: options.Until = None,
     dump: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Also write every tensor that has a format.")
     ] = None,
     labels: options.Labels = None,
+    top: Annotated[
+        int | None, Option(min=1, metavar="K", help="Print each sample's K best classes.")
+    ] = None,
+    classes: Annotated[
+        Path | None, Option(metavar="FILE", help="The classes' names, one a line.")
+    ] = None,
 ) -> None:
     """Evaluate a quantized model with the integer reference."""
+    from nnef_fpga.flow.files import require_apart
     from nnef_fpga.flow.inputs import save_arrays
 
     with terminal.working() as progress:
-        options.require_distinct({"--input": samples, "--dump": dump, "-o": output})
-        options.require_distinct({"--labels": labels, "--dump": dump, "-o": output})
+        require_apart(
+            reads={"MODEL": model, "--input": samples, "--labels": labels, "--classes": classes},
+            writes={"--dump": dump, "-o": output},
+        )
         result = flow.run(
             model,
             samples,
             codes=codes,
+            saturate=saturate,
+            mean=mean,
+            std=std,
             shapes=options.shapes(shape),
             until=options.names(until),
             dump=dump is not None,
             labels=labels,
+            top=top,
+            classes=classes,
             progress=progress,
         )
         if dump:
@@ -133,18 +150,25 @@ def run(
         if output:
             save_arrays(output, result.outputs)
     terminal.notes(result.notes)
-    for name, array in result.outputs.items():
+    for index, guesses in enumerate(result.top):
+        sample = result.pictures[index] if result.pictures else f"sample {index}"
+        say(f"{sample}: " + ", ".join(f"{guess.name} ({guess.score:.3g})" for guess in guesses))
+    for name, array in result.outputs.items() if output or not result.top else ():
         place = f"in {output}" if output else "pass -o to keep them"
         say(f"{name}: {_shape(array.shape)} {'codes' if codes else 'real values'}, {place}")
     if dump:
         say(f"{len(result.tensors)} tensors, in {dump}")
     if result.accuracy is not None:
-        say(f"Accuracy: {result.accuracy:.1%}")
+        say(
+            f"Accuracy: {result.accuracy:.1%}" + f" for {result.scored}" * (len(result.outputs) > 1)
+        )
 
 
 def quantize(
     model: options.Model,
-    calibration: Annotated[Path, Option(metavar="IN", help="Typical inputs, as real values.")],
+    calibration: Annotated[
+        Path, Option(metavar="IN", help="Typical inputs: pictures, or real values.")
+    ],
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The new NNEF folder.")],
     min_db: Annotated[
         float | None,
@@ -155,6 +179,9 @@ def quantize(
         Option(min=2, max=16, help="Fix the new formats' width. With --min-db, the least width."),
     ] = None,
     labels: options.Labels = None,
+    saturate: options.Saturate = False,
+    mean: options.Mean = None,
+    std: options.Std = None,
     until: options.Until = None,
     shape: options.Shape = None,
 ) -> None:
@@ -166,6 +193,9 @@ def quantize(
             output,
             bits=bits,
             min_db=min_db,
+            saturate=saturate,
+            mean=mean,
+            std=std,
             labels=labels,
             shapes=options.shapes(shape),
             until=options.names(until),
@@ -208,8 +238,10 @@ def export(
     shape: options.Shape = None,
 ) -> None:
     """Write the graph as NNVM JSON, which Netron opens."""
-    with terminal.working():
-        document = flow.export(source, output, stage=stage, shapes=options.shapes(shape))
+    with terminal.working() as progress:
+        document = flow.export(
+            source, output, stage=stage, progress=progress, shapes=options.shapes(shape)
+        )
     say(f"{len(document['nodes']) - len(document['arg_nodes'])} operations, in {output}")
 
 

@@ -1,6 +1,5 @@
 """The arguments and options that several commands take."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +23,16 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Labels = Annotated[
     Path | None, Option(metavar="FILE.npy", help="Each sample's class: prints the accuracy.")
 ]
+Mean = Annotated[
+    str | None, Option(metavar="M|R,G,B", help="Pictures become (pixel - mean) / std.")
+]
+Std = Annotated[
+    str | None,
+    Option(metavar="S|R,G,B", help="Pixels are 0 to 255, or 0 to 1 if neither option exceeds 1."),
+]
+Saturate = Annotated[
+    bool, Option("--saturate", help="Accept inputs that lie far outside their format.")
+]
 Outputs = Annotated[
     Path | None, Option("-o", "--output", metavar="OUT.npz", help="The outputs, keyed by name.")
 ]
@@ -35,7 +44,7 @@ Until = Annotated[
     list[str] | None, Option(metavar="NAME,...", help="Make these tensors the outputs.")
 ]
 
-SAMPLES_HELP = "An .npy file, or an .npz keyed by input name. The first axis counts samples."
+SAMPLES_HELP = "A picture, a folder of them, an .npy file of samples, or an .npz by input name."
 BUDGET_METAVAR = "dsp=N,bram=N,lut=N,..."
 
 
@@ -67,11 +76,3 @@ def budget(lists: list[str] | None) -> dict[str, int]:
         if limits.setdefault(key, amount) != amount:
             raise InputError(f"--budget: {key} is both {limits[key]} and {amount}. Give it once.")
     return limits
-
-
-def require_distinct(files: dict[str, Path | None]) -> None:
-    """Refuses one file for two options, where the later would overwrite the earlier."""
-    named: dict[str, str] = {}
-    for option, path in files.items():
-        if path and (first := named.setdefault(os.path.realpath(path), option)) != option:
-            raise InputError(f"{path}: {first} names this file too. Give {option} another.")

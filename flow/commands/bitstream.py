@@ -11,6 +11,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from nnef_fpga.boards import accelerator, vivado
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.deploy import BITSTREAM_FILES
 from nnef_fpga.flow.folder.opened import Folder, open_folder
@@ -55,6 +56,7 @@ class Implementation:
     bram36: float | None
 
 
+@checked
 def bitstream(directory: StrPath, progress: Progress = silent) -> Implementation:
     """Makes the bitstream in `deploy/`, unless this design's is there already."""
     folder = open_folder(directory)

@@ -1,16 +1,18 @@
 """`build`: from a model to a folder with Verilog, a Vivado script, a driver and a report."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 from nnef_fpga.boards.board import Board
 from nnef_fpga.flow import nnef, planner, readers, report
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.commands.quantize import quantized_graph
-from nnef_fpga.flow.files import StrPath, write_files
+from nnef_fpga.flow.files import StrPath, require_apart, write_files
 from nnef_fpga.flow.folder import deploy, hls
 from nnef_fpga.flow.folder.opened import (
     MANIFEST,
@@ -25,13 +27,13 @@ from nnef_fpga.flow.folder.opened import (
 )
 from nnef_fpga.flow.folder.plan_file import plan_text, read_plan
 from nnef_fpga.flow.folder.summary import Backend, summarize
-from nnef_fpga.flow.inputs import Samples
+from nnef_fpga.flow.inputs import PerChannel, Samples
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.target import choose_target
 from nnef_fpga.hw.emit.rtl import generate
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import Manifest
-from nnef_fpga.hw.plan import Toolchain
+from nnef_fpga.hw.plan import Plan, Toolchain
 from nnef_fpga.quant.cutting import chosen_outputs
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
@@ -51,6 +53,7 @@ class Build(Folder):
         return report.fragment(self)
 
 
+@checked
 def build(
     model: StrPath,
     output: StrPath,
@@ -59,10 +62,13 @@ def build(
     fps: float | None = None,
     clock_mhz: float | None = None,
     budget: Mapping[str, int] | None = None,
-    plan: StrPath | None = None,
+    plan: Plan | StrPath | None = None,
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
     calibration: Samples | None = None,
+    saturate: bool = False,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
     backend: Backend = "amaranth",
     toolchain: Toolchain | None = None,
     progress: Progress = silent,
@@ -70,10 +76,10 @@ def build(
     """Plans the fastest design that fits, or the smallest that reaches `fps`, and generates it.
 
     `budget` limits any of `dsp`, `bram`, `lut`, `lutram`, `carry4` and `uram`; the rest is what
-    `toolchain` can place, Vivado by default. `plan` is an edited `plan.json`, which also gives
-    the clock, toolchain, budget and outputs that are not passed.
-    `shapes` fixes the inputs' open extents. With `calibration`, the model is quantized first. If
-    anything fails, an earlier build in `output` stays whole.
+    `toolchain` can place, Vivado by default. `plan` is an edited `plan.json` or a build's `.plan`,
+    which also gives the clock, toolchain, budget and outputs that are not passed. `shapes` fixes
+    the inputs' open extents. With `calibration`, which takes `saturate`, `mean` and `std`, the
+    model is quantized first. If anything fails, an earlier build in `output` stays whole.
     """
     if fps is not None and not (math.isfinite(fps) and fps > 0):
         raise InputError(f"fps: {fps:g} is no frame rate. Give a number above 0.")
@@ -81,15 +87,23 @@ def build(
         raise InputError("A plan fixes the frame rate. Pass either --plan or --fps.")
     if Path(output).is_file():
         raise InputError(f"{output}: this is a file. Name a folder for the output.")
-    if backend not in get_args(Backend):
-        raise InputError(f'There is no back end "{backend}". Choose amaranth or hls4ml.')
-    given = None if plan is None else read_plan(plan)
+    if calibration is None and (mean is not None or std is not None):
+        raise InputError("--mean and --std scale pictures. Name those with --calibration.")
+    require_apart(reads={}, writes={"-o": output})
+    given = plan if plan is None or isinstance(plan, Plan) else read_plan(plan)
     target = choose_target(
         board, clock_mhz=clock_mhz, budget=budget, plan=given, toolchain=toolchain
     )
     outputs = tuple(until) or (given.until if given else ())
     graph, model_files, calibration_notes = _read(
-        model_path(model), shapes, outputs, calibration, progress
+        model_path(model),
+        shapes,
+        outputs,
+        calibration,
+        progress,
+        saturate=saturate,
+        mean=mean,
+        std=std,
     )
     outputs = outputs and chosen_outputs(graph, outputs)
     progress("Lowering to integers")
@@ -139,6 +153,7 @@ def build(
     notes = write_files(
         output,
         files,
+        reads={"MODEL": model, "--calibration": calibration, "--board": board},
         design=deploy.bitstream_key(summary.design_hash, target.board, target.clock_mhz),
         tied=(*deploy.BITSTREAM_FILES, SIMULATION, SYNTHESIS, ROUTING),
         editable=[name for name in files if name.endswith((".tcl", ".py"))],
@@ -148,7 +163,7 @@ def build(
 
 def _name(model: Path) -> str:
     """A model goes by its file's or folder's name, since exporters call every graph `main`."""
-    path = model.resolve()
+    path = Path(os.fsencode(model.resolve()).decode(errors="replace"))
     named = (
         re.split(r"(?i)\.(?:nnef|tflite|onnx)", part.name)[0] for part in (path, *path.parents)
     )
@@ -161,12 +176,13 @@ def _read(
     until: Sequence[str],
     calibration: Samples | None,
     progress: Progress,
+    **how: Any,
 ) -> tuple[Graph, dict[str, bytes], tuple[str, ...]]:
     """The model, the files for `model/`, which read as the same graph, and calibration's notes."""
     progress("Reading the model")
     if calibration is None:
         return *readers.stored(model, shapes=shapes, until=until), ()
     graph = readers.read(model, shapes=shapes, until=until)
-    quantized, notes = quantized_graph(graph, calibration, progress)
+    quantized, notes = quantized_graph(graph, calibration, progress, **how)
     files = nnef.write_files(quantized)
     return nnef.read_files(files), files, notes

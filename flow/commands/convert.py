@@ -1,10 +1,12 @@
 """`convert`: writes any model as standard NNEF."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnef_fpga.flow import nnef, readers
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath, write_files
 from nnef_fpga.flow.folder.opened import model_path
 from nnef_fpga.flow.progress import Progress, silent
@@ -31,6 +33,7 @@ class Conversion:
         return str(self.path)
 
 
+@checked
 def convert(
     model: StrPath,
     output: StrPath,
@@ -43,8 +46,8 @@ def convert(
 
     `shapes` fixes the inputs' open extents, and `until` makes the named tensors the outputs.
     """
-    source = model_path(model).resolve()
-    if Path(output).resolve() == (
+    source = Path(os.path.realpath(model_path(model)))
+    if Path(os.path.realpath(output)) == (
         source.parent if source.suffix == ".nnef" and source.is_file() else source
     ):
         raise InputError(f"{output}: this is the model's own folder. Pass another to -o.")
@@ -52,7 +55,9 @@ def convert(
     graph = cut(readers.read(model_path(model), shapes=shapes, until=until))
     check_meaning(graph)
     progress("Writing the model")
-    notes = write_files(output, nnef.write_files(graph), record=MODEL_RECORD)
+    notes = write_files(
+        output, nnef.write_files(graph), reads={"MODEL": model}, record=MODEL_RECORD
+    )
     inputs, outputs = (
         {name: graph.tensors[name].shape for name in names}
         for names in (graph.inputs, graph.outputs)

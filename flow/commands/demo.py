@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.flow.commands.simulate import Simulation, simulate
 from nnef_fpga.flow.files import StrPath
@@ -29,6 +30,7 @@ class Demo:
     accuracy: float
 
 
+@checked
 def demo(output: StrPath | None = None, *, progress: Progress = silent) -> Demo:
     """Builds a CNN for handwritten digits, in `output` if it is to be kept, and simulates it."""
     with np.load(TEST_SET) as test:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.deploy import NOTEBOOK
 from nnef_fpga.flow.folder.opened import open_folder
@@ -10,6 +11,7 @@ from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.sim.emulated import launch as simulated
 
 
+@checked
 def emulate(directory: StrPath, command: Sequence[str] = (), progress: Progress = silent) -> int:
     """Runs `command`, by default JupyterLab, in `deploy/`, and returns its exit status.
 

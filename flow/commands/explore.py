@@ -9,8 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import PositiveInt
+
 from nnef_fpga.boards.board import Board
 from nnef_fpga.flow import nnef, planner, readers
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.flow.commands.simulate import simulate
 from nnef_fpga.flow.commands.synth import synth
@@ -72,6 +75,7 @@ class _Job:
     verify: bool
 
 
+@checked
 def explore(
     model: StrPath,
     *,
@@ -82,7 +86,7 @@ def explore(
     until: Sequence[str] = (),
     verify: bool = False,
     scheduler: str | None = None,
-    jobs: int | None = None,
+    jobs: PositiveInt | None = None,
     progress: Progress = silent,
 ) -> Exploration:
     """Plans the fastest design for each budget; by default, shares of the board's DSPs and LUTs.

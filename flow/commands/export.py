@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass, fields, is_dataclass
 from typing import Any, Literal
 
 from nnef_fpga.flow import readers
-from nnef_fpga.flow.files import StrPath, write_file
+from nnef_fpga.flow.arguments import checked
+from nnef_fpga.flow.files import StrPath, require_apart, write_file
 from nnef_fpga.flow.folder.opened import is_build, model_path, open_folder
 from nnef_fpga.flow.folder.summary import Summary, describe_stream
+from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.quant import formats
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph, Tensor
@@ -30,12 +32,14 @@ class _Node:
     attrs: Mapping[str, object]
 
 
+@checked
 def export(
     source: StrPath,
     output: StrPath | None = None,
     *,
     stage: Stage | None = None,
     shapes: readers.Shapes | None = None,
+    progress: Progress = silent,
 ) -> dict[str, Any]:
     """The graph of a model or of a build folder, also written to `output` if there is one.
 
@@ -43,6 +47,8 @@ def export(
     as `planned` (the default for a build folder, and only for one).
     """
     built = is_build(source)
+    require_apart(reads={"MODEL": source}, writes={"-o": output})
+    progress("Reading the model")
     match stage or ("planned" if built else "read"):
         case "read":
             graph = readers.read(model_path(source), shapes=shapes, data=False)
@@ -57,8 +63,6 @@ def export(
         case "planned":
             summary = open_folder(source).summary
             document = _nnvm(_as_planned(summary), list(summary.layers)[-1:])
-        case _:
-            raise InputError(f'There is no stage "{stage}". Choose read, lowered or planned.')
     if output is not None:
         write_file(output, json.dumps(document, indent=1) + "\n")
     return document

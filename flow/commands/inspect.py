@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nnef_fpga.boards.board import Board
 from nnef_fpga.flow import readers
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import model_path
 from nnef_fpga.flow.target import find_board
@@ -37,6 +38,7 @@ class Inspection:
         return [str(each) for each in self.survey.problems if each.kind == "format"]
 
 
+@checked
 def inspect(
     model: StrPath,
     *,

@@ -1,20 +1,20 @@
 """The `quantize` command: calibrates a model and writes it as a quantized NNEF folder."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from nnef_fpga.flow import nnef, readers
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.commands.convert import MODEL_RECORD
 from nnef_fpga.flow.files import StrPath, write_files
 from nnef_fpga.flow.folder.opened import model_path
-from nnef_fpga.flow.inputs import Samples, accuracy, load_labels, load_samples
+from nnef_fpga.flow.inputs import PerChannel, Samples, load_samples, load_truth
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.quant import real
 from nnef_fpga.quant.calibrate import BITS, Calibrated, calibrate
@@ -56,6 +56,7 @@ class Quantization:
         return str(self.path)
 
 
+@checked
 def quantize(
     model: StrPath,
     calibration: Samples,
@@ -64,6 +65,9 @@ def quantize(
     bits: int | None = None,
     min_db: float | None = None,
     labels: Samples | None = None,
+    saturate: bool = False,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
     progress: Progress = silent,
@@ -73,37 +77,37 @@ def quantize(
     `calibration` holds typical inputs as real values, and `labels` their classes. Formats have 8
     bits, or more where that is needed for every output to reach a signal to error of `min_db`, 22
     by default. If 16 do not suffice, CheckError is raised and nothing is written. `bits` alone
-    fixes the width; with `min_db` it is the least.
+    fixes the width; with `min_db` it is the least. `saturate`, `mean` and `std` are as in `run`.
     """
-    if bits is not None and not (isinstance(bits, Integral) and bits in BITS):
+    if bits is not None and bits not in BITS:
         raise InputError(f"--bits must be a whole number from {BITS[0]} to {BITS[-1]}, not {bits}.")
-    if min_db is not None and not (isinstance(min_db, Real) and 0 <= min_db <= _MOST_DB):
+    if min_db is not None and not 0 <= min_db <= _MOST_DB:
         raise InputError(
             f"--min-db must be a number of decibels from 0 to {_MOST_DB}, not {min_db}."
         )
     if bits is None and min_db is None:
         min_db = DEFAULT_MIN_DB
-    if Path(output).resolve() in _own_folders(Path(model).resolve()):
+    if Path(os.path.realpath(output)) in _own_folders(Path(os.path.realpath(model))):
         raise InputError(f"{output}: this is the model's own folder. Pass another to -o.")
     progress = _paced(progress)
     progress("Reading the model")
     graph = _needed(readers.read(model_path(model), shapes=shapes, until=until))
-    samples = _samples(graph, calibration)
+    samples = _samples(graph, calibration, saturate=saturate, mean=mean, std=std, progress=progress)
     count = len(samples[graph.inputs[0]])
-    classes = None if labels is None else load_labels(labels, count)
+    truth = load_truth(graph, graph.outputs, count, labels=labels, samples=calibration)
     done, notes = _calibrated(
         graph, samples, calibration, int(bits or DEFAULT_BITS), min_db, progress
     )
     layers = done.check.layers(done.graph, progress)
     float_accuracy = quantized_accuracy = None
-    if classes is not None:
+    if truth:
         progress("Measuring the accuracy")
         float_accuracy, quantized_accuracy = (
-            accuracy(real.evaluate(each, samples)[graph.outputs[0]], classes)
-            for each in (graph, done.graph)
+            truth.accuracy(real.evaluate(each, samples)) for each in (graph, done.graph)
         )
     progress("Writing the model")
-    notes += write_files(output, nnef.write_files(done.graph), record=MODEL_RECORD)
+    reads = {"MODEL": model, "--calibration": calibration, "--labels": labels}
+    notes += write_files(output, nnef.write_files(done.graph), reads=reads, record=MODEL_RECORD)
     return Quantization(
         path=Path(output),
         samples=count,
@@ -118,11 +122,14 @@ def quantize(
 
 
 def quantized_graph(
-    graph: Graph, calibration: Samples, progress: Progress = silent
+    graph: Graph, calibration: Samples, progress: Progress = silent, **how: Any
 ) -> tuple[Graph, tuple[str, ...]]:
-    """The graph that `quantize` would write by default, and notes on how it came about."""
+    """The graph that `quantize` would write by default, and notes on how it came about.
+
+    `how` is passed to `load_samples`.
+    """
     graph = _needed(graph)
-    samples = _samples(graph, calibration)
+    samples = _samples(graph, calibration, progress=progress, **how)
     done, notes = _calibrated(
         graph, samples, calibration, DEFAULT_BITS, DEFAULT_MIN_DB, _paced(progress)
     )
@@ -142,8 +149,10 @@ def _needed(graph: Graph) -> Graph:
     return graph
 
 
-def _samples(graph: Graph, calibration: Samples) -> dict[str, NDArray[Any]]:
-    return load_samples(calibration, {name: graph.tensors[name].shape for name in graph.inputs})
+def _samples(graph: Graph, calibration: Samples, **how: Any) -> dict[str, NDArray[Any]]:
+    shapes = {name: graph.tensors[name].shape for name in graph.inputs}
+    formats = {name: graph.tensors[name].format for name in graph.inputs}
+    return load_samples(calibration, shapes, formats=formats, **how)
 
 
 def _calibrated(
@@ -154,7 +163,7 @@ def _calibrated(
     min_db: float | None,
     progress: Progress,
 ) -> tuple[Calibrated, tuple[str, ...]]:
-    place = str(source) if isinstance(source, str | PathLike) else "calibration"
+    place = str(source) if isinstance(source, str | os.PathLike) else "calibration"
     reals, notes = screen(graph, samples, place)
     return calibrate(graph, reals, bits=bits, min_db=min_db, progress=progress), notes
 

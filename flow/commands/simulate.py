@@ -13,9 +13,17 @@ from numpy.typing import NDArray
 
 from nnef_fpga.boards import accelerator
 from nnef_fpga.flow import report
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import SIMULATION, Folder, open_folder
-from nnef_fpga.flow.inputs import InputWarning, Samples, load_codes, sample_shape, to_reals
+from nnef_fpga.flow.inputs import (
+    InputWarning,
+    PerChannel,
+    Samples,
+    load_codes,
+    sample_shape,
+    to_reals,
+)
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.hw.manifest import Beats, LayerPart
 from nnef_fpga.hw.plan import Entry
@@ -31,6 +39,8 @@ from nnef_fpga.sim.rtl.probes import LayerProfile
 from nnef_fpga.sim.rtl.simulate import Measurement, measure
 
 WAVES = "waves"
+_MOST_STALL = 0.999
+"""At this probability a beat waits a thousand cycles. More would only make the run endless."""
 _AGAIN = 'Run "nnef-fpga build" again.'
 
 
@@ -51,7 +61,8 @@ class SimulationRecord(Entry):
 class Simulation:
     """`mismatches` counts the codes that differ, on all streams; `outputs` are the hardware's.
 
-    The cycles are None for an hls4ml build, as C simulation has no clock.
+    The cycles are None for an hls4ml build, as C simulation has no clock. `notes` says what
+    became of the user's edits to the report.
     """
 
     frames: int
@@ -61,25 +72,33 @@ class Simulation:
     latency_cycles: int | None
     outputs: Mapping[str, NDArray[Any]] = field(repr=False)
     profile: Mapping[str, LayerProfile] | None = field(repr=False)
+    notes: tuple[str, ...] = ()
 
 
+@checked
 def simulate(
     directory: StrPath,
     samples: Samples | None = None,
     *,
     codes: bool = False,
+    saturate: bool = False,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
     stall: float = 0.0,
     profile: bool = False,
     progress: Progress = silent,
 ) -> Simulation:
     """Runs `samples`, or seeded random ones, through the files in `rtl/` with Verilator.
 
-    Inputs and outputs are real values, or with `codes` their codes. `stall` is the probability
-    with which each port holds a beat back. Wrong codes are counted in the result; a design that
-    makes no progress raises CheckError. Of an hls4ml build, it runs the C++ in `hls/`.
+    Inputs and outputs are real values, or with `codes` their codes; `saturate`, `mean` and `std`
+    are as in `run`. `stall` is the probability with which each port holds a beat back. Wrong codes
+    are counted in the result; a design that makes no progress raises CheckError. Of an hls4ml
+    build, it runs the C++ in `hls/`.
     """
-    if not 0 <= stall < 1:
-        raise InputError(f"--stall is a probability of at least 0 and below 1, not {stall:g}.")
+    if not 0 <= stall <= _MOST_STALL:
+        raise InputError(f"--stall is a probability from 0 to {_MOST_STALL}, not {stall}.")
+    if samples is None and (mean is not None or std is not None):
+        raise InputError("--mean and --std scale pictures. Name those with --input.")
     folder = open_folder(directory)
     if stall or profile:
         folder.require_verilog("--stall" if stall else "--profile")
@@ -89,14 +108,22 @@ def simulate(
         count = min(max(200_000 // folder.summary.interval_cycles, 1), 8)
         inputs = _random_codes(network, count)
     else:
-        inputs = load_codes(samples, network.inputs, codes=codes)
+        inputs = load_codes(
+            samples,
+            network.inputs,
+            codes=codes,
+            saturate=saturate,
+            mean=mean,
+            std=std,
+            progress=progress,
+        )
     frames = len(next(iter(inputs.values())))
     found: Measurement | hls.Outcome
     if folder.summary.backend == "hls4ml":
         found = hls.simulate(folder.hls, folder.hls_record, network, inputs, progress)
     else:
         found = _measure(folder, _expected(folder, inputs), stall, progress)
-    _record(folder, found, frames, stall)
+    notes = _record(folder, found, frames, stall)
     return Simulation(
         frames=frames,
         mismatches=found.mismatches,
@@ -110,9 +137,11 @@ def simulate(
             for view in network.outputs
         },
         profile=found.profile if profile else None,
+        notes=notes,
     )
 
 
+@checked
 def simulate_layers(
     directory: StrPath, layer: str = "all", *, waves: bool = False, progress: Progress = silent
 ) -> list[LayerCheck]:
@@ -234,10 +263,12 @@ def _measure(folder: Folder, expected: Expected, stall: float, progress: Progres
         raise CheckError(str(error)) from error
 
 
-def _record(folder: Folder, found: Measurement | hls.Outcome, frames: int, stall: float) -> None:
+def _record(
+    folder: Folder, found: Measurement | hls.Outcome, frames: int, stall: float
+) -> tuple[str, ...]:
     """Cycles under stalls are not the design's own, so they replace no earlier figures."""
     if stall and not found.mismatches and (folder.path / SIMULATION).exists():
-        return
+        return ()
     record = SimulationRecord(
         design_hash=folder.summary.design_hash,
         frames=frames,
@@ -248,10 +279,11 @@ def _record(folder: Folder, found: Measurement | hls.Outcome, frames: int, stall
         profile=dict(found.profile),
     )
     try:
-        folder.store(SIMULATION, record.model_dump_json(indent=1) + "\n")
-        report.refresh(folder)
+        notes = folder.store(SIMULATION, record.model_dump_json(indent=1) + "\n")
+        return notes + report.refresh(folder)
     except InputError as error:
-        warnings.warn(f"The figures were not stored. {error}", InputWarning, stacklevel=3)
+        warnings.warn(f"The figures were not stored. {error}", InputWarning, stacklevel=4)
+        return ()
 
 
 def _read(path: Path) -> bytes:

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Literal
 
 from nnef_fpga.flow import report
+from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import ROUTING, SYNTHESIS, Folder, open_folder
 from nnef_fpga.flow.inputs import InputWarning
@@ -47,6 +48,7 @@ class Synthesis(Entry):
     notes: tuple[str, ...] = ()
 
 
+@checked
 def synth(
     directory: StrPath, *, target: str | None = None, progress: Progress = silent
 ) -> Synthesis:
@@ -58,8 +60,8 @@ def synth(
     result = _route(folder, progress) if target == "ecp5" else _count(folder, progress)
     try:
         name = ROUTING if target == "ecp5" else SYNTHESIS
-        folder.store(name, result.model_dump_json(indent=1) + "\n")
-        report.refresh(folder)
+        kept = folder.store(name, result.model_dump_json(indent=1) + "\n") + report.refresh(folder)
+        return result.model_copy(update={"notes": result.notes + kept})
     except InputError as error:
         warnings.warn(f"The figures were not stored. {error}", InputWarning, stacklevel=2)
     return result

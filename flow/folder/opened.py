@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from nnef_fpga.boards.board import board_names
 from nnef_fpga.flow import nnef
-from nnef_fpga.flow.files import Content, StrPath, add_file
+from nnef_fpga.flow.files import Content, StrPath, add_file, finish_interrupted
 from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import SHELL, Manifest
@@ -112,9 +112,9 @@ class Folder:
                 f'{path}: damaged, or written by another release. Run "nnef-fpga build" again.'
             ) from error
 
-    def store(self, name: str, content: Content) -> None:
-        """Writes a file that a later build may replace or delete."""
-        add_file(self.path, name, content)
+    def store(self, name: str, content: Content) -> tuple[str, ...]:
+        """Writes a file that a later build may replace or delete, and says if an edit was kept."""
+        return add_file(self.path, name, content)
 
 
 def needs_verilog(what: str) -> str:
@@ -125,6 +125,8 @@ def needs_verilog(what: str) -> str:
 
 
 def is_build(path: StrPath) -> bool:
+    """Whether `path` is a build folder, once the last renames of a killed build have been made."""
+    finish_interrupted(Path(path))
     return Path(path, SUMMARY).is_file()
 
 

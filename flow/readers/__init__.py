@@ -5,7 +5,7 @@ A format is a module with `read(path, shapes) -> Graph`. It walks the file's nod
 and `formulas`, which have NumPy's conventions and emit NNEF's primitives. Nothing after `read`
 knows which format a model came in.
 
-May import: flow, flow.nnef, flow.nnef.files, flow.nnef.meaning, flow.readers.onnx,
+May import: flow, flow.files, flow.nnef, flow.nnef.files, flow.nnef.meaning, flow.readers.onnx,
 flow.readers.tflite, quant.
 """
 

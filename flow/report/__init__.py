@@ -37,8 +37,9 @@ def fragment(folder: Folder) -> str:
     return _body(folder.summary, _generated(folder), folder)
 
 
-def refresh(folder: Folder) -> None:
-    folder.store(REPORT, page(folder.summary, _generated(folder), folder))
+def refresh(folder: Folder) -> tuple[str, ...]:
+    """Writes the report again, and returns what became of the user's edits to it."""
+    return folder.store(REPORT, page(folder.summary, _generated(folder), folder))
 
 
 def measured_figures(summary: Summary, folder: Folder) -> dict[str, float]:

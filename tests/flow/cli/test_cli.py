@@ -64,10 +64,11 @@ def test_run_gives_reals_or_codes_and_scores_labels(tmp_path):
     assert f"Accuracy: {right:.1%}" in result.stdout
 
 
-def test_integers_without_codes_get_a_warning():
+def test_integers_without_codes_are_told_of_that_option():
     case = shared("conformance/core/conv_dilated")
     words = "run", case, "--input", case / "input.npz"
-    assert "warning" in cli(*words).stderr
+    assert "Pass --codes" in cli(*words, status=2).stderr
+    assert "warning" in cli(*words, "--saturate").stderr
     assert "warning" not in cli(*words, "--codes").stderr
 
 
@@ -117,5 +118,5 @@ def test_a_lack_of_memory_is_reported(monkeypatch):
 def test_an_output_never_replaces_another_options_file(tmp_path, monkeypatch, words):
     monkeypatch.chdir(tmp_path)
     shutil.copy(TEST_SET, "mine.npz")
-    assert "names this file too" in cli(*words, tmp_path / "mine.npz", status=2).stderr
+    assert "this file too" in cli(*words, tmp_path / "mine.npz", status=2).stderr
     assert (tmp_path / "mine.npz").read_bytes() == TEST_SET.read_bytes()

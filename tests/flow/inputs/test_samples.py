@@ -1,11 +1,12 @@
 import re
+import warnings
 
 import numpy as np
 import pytest
 
 from nnef_fpga.flow import inputs
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.formats import ZeroPoint
+from nnef_fpga.quant.formats import MinMax, ZeroPoint
 from nnef_fpga.quant.network import Stream, View
 
 SHAPES = {"x": (1, 3, 4, 5)}
@@ -90,16 +91,69 @@ def test_codes_must_be_whole_and_in_range():
         inputs.load_codes(X + 9, [VIEW], codes=True)
 
 
-def test_labels_and_accuracy():
-    scores = np.array([[1, 1, 0], [0, 2, 1]])
-    for given in ([0, 2], [[0], [2]], np.eye(3)[[0, 2]]):
-        assert inputs.accuracy(scores, inputs.load_labels(given, 2)) == 0.5
-    with pytest.raises(InputError, match="2 samples need 2 labels"):
-        inputs.load_labels([0, 1, 2], 2)
-    with pytest.raises(InputError, match="3 classes"):
-        inputs.accuracy(scores, np.array([1, 3]))
-
-
 def test_any_tensor_name_is_saved(tmp_path):
     inputs.save_arrays(tmp_path / "out", {"file": X})
     assert np.array_equal(np.load(tmp_path / "out")["file"], X)
+
+
+def load_for(low, high, x, **how):
+    format = MinMax(np.full((1, 1), low, float), np.full((1, 1), high, float), 8, False, False)
+    return inputs.load_samples(x, {"x": (1, x.shape[1])}, formats={"x": format}, **how)["x"]
+
+
+UNIT = np.random.default_rng(0).random((20, 100))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "x"),
+    [
+        (0, 1, UNIT * 255),
+        (0, 1, (UNIT * 255).astype(np.uint8)),
+        (0, 1, UNIT * 2 - 1),
+        (0, 1, (UNIT - 0.45) / 0.225),
+        (0, 1, np.where(UNIT > 0.97, 255.0, 0)),
+        (-1, 1, UNIT * 255),
+        (0, 255, UNIT * 65535),
+        (0, 255, UNIT),
+    ],
+)
+def test_another_scale_needs_saturate(low, high, x):
+    ranges = rf"holds {x.min():.4g} to .* takes {low} to {high}: .*--saturate"
+    with pytest.raises(InputError, match=ranges.replace("+", r"\+")):
+        load_for(low, high, x)
+    assert np.array_equal(load_for(low, high, x, saturate=True), x)
+
+
+@pytest.mark.parametrize("x", [UNIT * 1.4, UNIT - 0.4, UNIT * 0, UNIT / 50, UNIT + (UNIT > 0.99)])
+def test_values_a_little_beyond_the_range_pass_without_a_word(x):
+    with warnings.catch_warnings(action="error"):
+        assert np.array_equal(load_for(0, 1, x), x)
+
+
+def test_one_sample_on_another_scale_is_named():
+    x = UNIT * np.where(np.arange(20) == 7, 255, 1)[:, None]
+    with pytest.warns(inputs.InputWarning, match="sample 7 holds"):
+        load_for(0, 1, x)
+
+
+def test_each_channel_has_its_own_range():
+    x = np.zeros_like(X)
+    x[:, 2] = 500
+    inputs.load_codes(x, [VIEW], codes=False)
+    with pytest.raises(InputError, match="--saturate"):
+        inputs.load_codes(x[:, ::-1], [VIEW], codes=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_any_damage_to_a_header_is_refused_or_harmless(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    whole, refused = (tmp_path / "x.npy").read_bytes(), 0
+    for at in range(6, 80):
+        for byte in b"\0('[\xff":
+            (tmp_path / "x.npy").unlink()
+            (tmp_path / "x.npy").write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
+            try:
+                assert np.array_equal(inputs.load_samples(tmp_path / "x.npy", SHAPES)["x"], X)
+            except InputError:
+                refused += 1
+    assert refused > 300
