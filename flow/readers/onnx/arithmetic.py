@@ -128,13 +128,17 @@ def _cast(n: Node, to: int) -> Operand:
         return x
     if to == BOOL:
         return n.apply("ne", x, 0.0)
-    if source not in INTEGERS:
-        return formulas.truncate(n.b, x)
-    (bits, signed), (old_bits, was_signed) = INTEGERS[to], INTEGERS[source]
+    bits, signed = INTEGERS[to]
+    if source not in INTEGERS and bits >= 8:
+        # ONNX leaves open what becomes of a float beyond the range.
+        whole = formulas.truncate(n.b, x)
+        format = ops.zero_point(1, 0, x.ndim, 0, bits, signed)
+        return ops.quantize(n.b, whole, format) if bits <= 16 else whole
+    old_bits, was_signed = INTEGERS.get(source, (64, True))
     holds_all = bits - signed >= old_bits - was_signed and signed >= was_signed
     if holds_all or bits >= 32 or _is_index_below(x, 1 << (bits - signed)):
         return x
-    raise Unsupported(f"a cast to {item_types.name_of(to)} from a wider integer wraps around")
+    raise Unsupported(f"a cast to {item_types.name_of(to)} from a wider type wraps around")
 
 
 def _is_index_below(x: Handle, limit: int) -> bool:

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import onnx
+
+from nnef_fpga.flow.readers.builder import Unsupported
 from nnef_fpga.flow.readers.onnx import (
     arithmetic,
     constants,
@@ -15,6 +18,8 @@ from nnef_fpga.flow.readers.onnx import (
 )
 from nnef_fpga.flow.readers.onnx.node import Rule
 
+OLDEST_OPSET = 7
+"""Before it, operators broadcast by other rules."""
 RUNTIME = "com.microsoft"
 QONNX = "qonnx.custom_op.general"
 _ALIASES = {"ai.onnx": "", "onnx.brevitas": QONNX, "finn.custom_op.general": QONNX}
@@ -72,3 +77,15 @@ def domain_of(name: str) -> str:
 
 def find(domain: str, operator: str) -> Rule | None:
     return _RULES.get((domain_of(domain), operator))
+
+
+def check_opset(domain: str, operator: str, opset: int) -> None:
+    """Refuses an operator from before the oldest opset, if it has changed since."""
+    if domain_of(domain) or opset >= OLDEST_OPSET:
+        return
+    known = onnx.defs.has(operator, OLDEST_OPSET, "")
+    if not known or onnx.defs.get_schema(operator, OLDEST_OPSET).since_version > opset:
+        raise Unsupported(
+            f"opset {opset} is too old. Export the model with opset {OLDEST_OPSET} or later, or "
+            "update it with onnx.version_converter"
+        )

@@ -17,8 +17,6 @@ from nnef_fpga.flow.readers.onnx.node import Node, Reading, Rule
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.errors import InputError
 
-OLDEST_OPSET = 7
-"""Before it, operators broadcast by other rules."""
 MOST_NODES = 100_000
 """With each function counted as often as it is called."""
 DEEPEST_NESTING = 32
@@ -90,11 +88,6 @@ class _Walk:
 
     def read(self, shapes: Mapping[str, Sequence[int]]) -> ir.Graph:
         graph, scope = self._model.graph, _Scope(_opsets(self._model.opset_import))
-        if scope.opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
-            raise InputError(
-                f"{self._path}: has opset {scope.opsets['']}, and the oldest that can be read is "
-                f"{OLDEST_OPSET}. Export it again, or update it with onnx.version_converter."
-            )
         with self._builder.at("the graph"):
             self._constants(graph, scope)
             for declared in graph.input:
@@ -246,6 +239,7 @@ class _Walk:
                 len(results),
                 readers,
             )
+            operators.check_opset(proto.domain, node.operator, node.opset)
             return self._results(node, rule, [result.name for result in results])
 
         builder.convert(proto.op_type, f"node {label}", inputs, results, rule and convert)
