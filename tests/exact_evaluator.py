@@ -128,12 +128,12 @@ def within(position, shape):
 
 def conv(operation, shape, x, w):
     y = np.full(shape, Fraction(0))
-    for _, out, *at in np.ndindex(shape):
+    for n, out, *at in np.ndindex(shape):
         first = out // (shape[1] // operation.groups) * w.shape[1]
         for tap, position in taps(operation.window, at):
             for c in range(w.shape[1]):
-                element = read(x[0, first + c], position, operation.window.border)
-                y[0, out, *at] += (element or 0) * w[out, c, *tap]
+                element = read(x[n, first + c], position, operation.window.border)
+                y[n, out, *at] += (element or 0) * w[out, c, *tap]
     return y
 
 

@@ -141,7 +141,7 @@ def _before(
     """The format that gives `x` the codes that `format` gives `gain * x + shift`, if one does."""
 
     def single(value: Fraction) -> bool:
-        return 2**-100 < abs(value or 1) < 2**100 and Fraction(float(np.float32(value))) == value
+        return abs(value) < 2**100 and Fraction(float(np.float32(value))) == value
 
     if isinstance(format, MinMax):
         low, high = ((Fraction(end.item()) - shift) / gain for end in (format.min, format.max))

@@ -61,7 +61,7 @@ def _range(n: Node) -> Operand:
 def _non_zero(n: Node) -> Operand:
     n.result_types = [INT64]
     x = n.constant(0, "its input")
-    check_folding([x.ndim, np.count_nonzero(x)], [x])
+    check_folding([x.ndim, int(np.count_nonzero(x))], [x])
     return np.argwhere(x).T
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from nnef_fpga.flow.readers.builder import Unsupported
+from nnef_fpga.flow.readers.builder import NO_COUNTERPART, Unsupported
 from nnef_fpga.flow.readers.onnx import (
     arithmetic,
     constants,
@@ -66,6 +66,11 @@ FAMILIES = (
     Family("QONNX", qonnx.RULES, "1 to 32 bits, in every rounding mode.", QONNX),
 )
 
+_REASONS = {
+    "If": "its condition must be constant, not computed at run time",
+    "LSTM GRU RNN Scan Loop": "recurrent layers and loops cannot be built",
+    "NonMaxSuppression TopK Unique Compress": "it chooses items by their values",
+}
 _RULES = {(f.domain, name): rule for f in FAMILIES for name, rule in f.rules.items()}
 OPERATORS = tuple(sorted({name for _, name in _RULES}))
 
@@ -89,3 +94,11 @@ def check_opset(domain: str, operator: str, opset: int) -> None:
             f"opset {opset} is too old. Export the model with opset {OLDEST_OPSET} or later, or "
             "update it with onnx.version_converter"
         )
+
+
+def why_not(domain: str, operator: str) -> str:
+    """Why an operator has no rule."""
+    if domain_of(domain):
+        return f"this operator of the domain {domain} is not known"
+    reasons = (reason for names, reason in _REASONS.items() if operator in names.split())
+    return next(reasons, NO_COUNTERPART)

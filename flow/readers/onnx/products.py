@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal
 
 from nnef_fpga.flow.readers import ops, windows
-from nnef_fpga.flow.readers.builder import Malformed, Operand
+from nnef_fpga.flow.readers.builder import Malformed, Operand, Unsupported
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
 from nnef_fpga.quant.graph import Border, Shape, Sliding
 
@@ -83,6 +83,9 @@ def average_pool(n: Node, x: Operand) -> Operand:
     ]
     if all(after <= 0 for _, after in beyond):
         return windows.pool(n.b, "mean", x, replace(window, border="constant"))
+    if max(window.dilation) > 1:
+        # The `onnx` package and ONNX Runtime divide the last windows by different counts.
+        raise Unsupported("ONNX leaves open what dilations, ceil_mode and count_include_pad give")
     # The declared padding counts, but not what `ceil_mode` adds to it.
     padded = ops.pad(n.b, x, [(0, 0), (0, 0), *declared.padding])
     return windows.pool(n.b, "mean", padded, replace(window, padding=tuple(beyond)))

@@ -61,8 +61,8 @@ def _scales(n: Node) -> dict[int, tuple[Fraction, int]]:
         ratios = [policy(ratios)] * len(axes) if policy else ratios
         extents = [math.floor(r * shape[a] + _HALF) for r, a in zip(ratios, axes, strict=True)]
     else:
-        given = np.float32(n.attribute("scales", AttributeProto.FLOATS, []))
-        given = n.constant(1 if _is_early(n) else 2, "its scales", given).astype(np.float32)
+        listed = n.attribute("scales", AttributeProto.FLOATS, [])
+        given = n.constant(1 if _is_early(n) else 2, "its scales", listed).astype(np.float32)
         if given.shape != (len(axes),):
             raise Malformed(f"it needs {len(axes)} scales or sizes")
         # The runtimes multiply in float32, where a third of 9 is 3.

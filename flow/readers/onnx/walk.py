@@ -5,7 +5,6 @@ from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -118,9 +117,6 @@ class _Walk:
                 self._symbols.setdefault(dimension.dim_param, extent)
 
     def _constants(self, graph: onnx.GraphProto, scope: _Scope) -> None:
-        def refuse(_: list[Any]) -> Operand:
-            raise Unsupported("it is stored as a sparse tensor")
-
         for tensor in graph.initializer:
             name = scope.name(tensor.name)
             self._types[name] = tensor.data_type
@@ -134,7 +130,12 @@ class _Walk:
         for sparse in graph.sparse_initializer:
             result = Result(scope.name(sparse.values.name), tuple(sparse.dims))
             self._builder.convert(
-                "initializer", f"the constant {result.name}", [], [result], refuse
+                "initializer",
+                f"the constant {result.name}",
+                [],
+                [result],
+                None,
+                "it is a sparse tensor",
             )
 
     def _nodes(self, nodes: Sequence[NodeProto], scope: _Scope, outputs: Sequence[str]) -> None:
@@ -242,7 +243,8 @@ class _Walk:
             operators.check_opset(proto.domain, node.operator, node.opset)
             return self._results(node, rule, [result.name for result in results])
 
-        builder.convert(proto.op_type, f"node {label}", inputs, results, rule and convert)
+        why_not = "" if rule else operators.why_not(proto.domain, proto.op_type)
+        builder.convert(proto.op_type, f"node {label}", inputs, results, rule and convert, why_not)
 
     def _results(self, node: Node, rule: Rule, names: Sequence[str]) -> list[Operand]:
         made = rule(node)

@@ -1,0 +1,54 @@
+"""The formats that a quantized model's float ends get without calibration."""
+
+import numpy as np
+import pytest
+from onnx_text import MODELS, save
+
+from nnef_fpga import flow
+from nnef_fpga.flow import readers
+
+RANDOM = np.random.default_rng(0)
+CODES = RANDOM.integers(-127, 128, (4, 3)).astype(np.int8)
+CONSTANTS = dict(s=1 / 32, z=np.int8(0), codes=CODES, mean=[0.1, 0.2, 0.3, 0.4], three=3.0)
+LAYER = """q = QuantizeLinear(n, s, z) d = DequantizeLinear(q, s, z)
+    w = DequantizeLinear(codes, s, z) p = MatMul(d, w)"""
+
+
+def layer(folder, before="n = Identity(x)", after="y = Identity(p)"):
+    text = f"g (float[1,4] x) => (float[] y) {{ {before} {LAYER} {after} }}"
+    return save(folder, text, **CONSTANTS)
+
+
+@pytest.mark.parametrize(
+    ("after", "function"),
+    [
+        ("y = Relu(p)", lambda p: np.maximum(p, 0)),
+        ("y = Sigmoid(p)", lambda p: 1 / (1 + np.exp(-p))),
+        ("y = Softmax(p)", lambda p: np.exp(p) / np.exp(p).sum(axis=1, keepdims=True)),
+        ("m = Mul(p, three) y = Concat<axis = 1>(m, p)", lambda p: np.hstack([3 * p, p])),
+    ],
+)
+def test_a_float_tail_holds_every_value_that_it_can_reach(tmp_path, after, function):
+    extremes = np.where(np.vstack([CODES.T, -CODES.T]) > 0, 127, -128)
+    x = np.vstack([extremes, RANDOM.integers(-9, 9, (8, 4))]) / 32
+    expected = function(x @ CODES / 32)
+    found = flow.run(layer(tmp_path, after=after), x).outputs["y"]
+    assert np.abs(found - expected).max() < 1e-3 * np.abs(expected).max()
+
+
+def test_an_input_that_is_normalized_by_channel_gets_16_bits_over_what_counts(tmp_path):
+    path = layer(tmp_path, before="c = Sub(x, mean) n = Mul(c, three)")
+    assert readers.read(path).tensors["x"].format.bits == 16
+    codes = np.array([[-128] * 4, [127] * 4, [5, -9, 0, 77]])
+    x = codes / 32 / 3 + CONSTANTS["mean"]
+    assert np.array_equal(flow.run(path, x, until=["d"]).outputs["d"], codes / 32)
+
+
+def test_an_input_that_something_reads_unrounded_is_left_to_calibration(tmp_path):
+    path = layer(tmp_path, after="m = ReduceMax(x) y = Add(p, m)")
+    assert readers.read(path).tensors["x"].format is None
+
+
+def test_a_float_model_gets_no_format():
+    graph = readers.read(MODELS / "keras-dense/model.onnx")
+    assert not any(tensor.format for tensor in graph.tensors.values())
