@@ -10,5 +10,6 @@ flow.readers.tflite, quant.
 """
 
 from nnef_fpga.flow.readers.choice import Shapes, read, source_format, stored
+from nnef_fpga.flow.readers.streaming import States, state_notes
 
-__all__ = ["Shapes", "read", "source_format", "stored"]
+__all__ = ["Shapes", "States", "read", "source_format", "state_notes", "stored"]

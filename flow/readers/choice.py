@@ -9,7 +9,8 @@ from nnef_fpga.flow import nnef
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.readers.ends import with_formatted_ends
 from nnef_fpga.flow.readers.shapes import check_fixed
-from nnef_fpga.quant.cutting import cut
+from nnef_fpga.flow.readers.streaming import States, check_states, with_state, without_state
+from nnef_fpga.quant.cutting import chosen_outputs, cut
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
 from nnef_fpga.quant.lower import check_meaning
@@ -34,37 +35,55 @@ def source_format(path: StrPath) -> SourceFormat:
 
 
 def read(
-    path: StrPath, *, shapes: Shapes | None = None, until: Sequence[str] = (), data: bool = True
+    path: StrPath,
+    *,
+    shapes: Shapes | None = None,
+    until: Sequence[str] = (),
+    state: States | None = None,
+    reset_state: bool = False,
+    data: bool = True,
 ) -> Graph:
     """The model in an NNEF folder or archive, a `.tflite` file or an `.onnx` file.
 
-    `until` makes those tensors the outputs, and drops what follows them. Without `data`, the
+    `until` makes those tensors the outputs, and drops what follows them. `state` feeds outputs back
+    to inputs, and `reset_state` starts each frame from the initial state. Without `data`, the
     tensor files of an NNEF model need not be there.
     """
-    format = source_format(path)
+    format, state = source_format(path), state or {}
     if format == "nnef":
         graph = nnef.read(path, data=data)
         check_fixed(path, {name: graph.tensors[name].shape for name in graph.inputs}, shapes or {})
     elif Path(path).is_file():
         reader: Reader = import_module(f"{__package__}.{format}")
         graph = reader.read(Path(path), shapes or {})
-        return with_formatted_ends(cut(graph, until) if until else graph)
     else:
         raise InputError(f"{path}: there is no such model.")
-    return cut(graph, until) if until else graph
+    check_states(path, graph, state)
+    outputs = chosen_outputs(graph, until)
+    if until or state:
+        graph = cut(graph, [*outputs, *state.values()])
+    if format != "nnef":
+        graph = with_formatted_ends(graph)
+    graph = with_state(graph, state, outputs if until else ())
+    return without_state(graph) if reset_state else graph
 
 
 def stored(
-    path: StrPath, *, shapes: Shapes | None = None, until: Sequence[str] = ()
+    path: StrPath,
+    *,
+    shapes: Shapes | None = None,
+    until: Sequence[str] = (),
+    state: States | None = None,
+    reset_state: bool = False,
 ) -> tuple[Graph, dict[str, bytes]]:
     """The files of an NNEF folder that holds the model, and the graph as it is read from them.
 
     What is built from that graph can be built again from the folder. An NNEF model is kept whole
-    and as it is; any other is converted, as far as `until`.
+    and as it is, unless its state changes. Any other is converted, as far as `until`.
     """
-    if source_format(path) == "nnef":
+    if source_format(path) == "nnef" and not state and not reset_state:
         return read(path, shapes=shapes), nnef.model_files(path)
-    graph = cut(read(path, shapes=shapes, until=until))
+    graph = cut(read(path, shapes=shapes, until=until, state=state, reset_state=reset_state))
     check_meaning(graph)
     files = nnef.write_files(graph)
     return nnef.read_files(files), files
