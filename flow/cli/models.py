@@ -17,6 +17,8 @@ def inspect(
     board: options.Board = "pynq-z2",
     shape: options.Shape = None,
     until: options.Until = None,
+    state: options.State = None,
+    reset_state: options.ResetState = False,
     json: options.Json = False,
 ) -> None:
     """List a model's layers, formats, MACs and bytes, and all that is unsupported."""
@@ -25,7 +27,12 @@ def inspect(
     with terminal.working(json) as progress:
         progress("Reading the model")
         found = flow.inspect(
-            model, board=board, shapes=options.shapes(shape), until=options.names(until)
+            model,
+            board=board,
+            shapes=options.shapes(shape),
+            until=options.names(until),
+            state=options.states(state),
+            reset_state=reset_state,
         )
     survey = found.survey
     if json:
@@ -41,6 +48,7 @@ def inspect(
                 "unsupported": found.unsupported,
                 "until": survey.until,
                 "format_problems": found.format_problems,
+                "notes": found.notes,
             }
         )
     else:
@@ -67,7 +75,7 @@ def inspect(
             f"On {found.board.name}, roughly {found.interval_cycles:,} cycles a frame "
             f"({number(fps)} frames a second); build gives the exact figure."
         )
-    terminal.notes(found.format_problems)
+    terminal.notes([*found.notes, *found.format_problems])
     several = survey.until and found.unsupported[1:]
     advice = [f"To stop before them all: {option(survey.until)}"] if several else []
     terminal.finish([*found.unsupported, *advice], terminal.BAD_INPUT)
@@ -78,6 +86,8 @@ def convert(
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The new NNEF folder.")],
     shape: options.Shape = None,
     until: options.Until = None,
+    state: options.State = None,
+    reset_state: options.ResetState = False,
 ) -> None:
     """Write a model as standard NNEF."""
     with terminal.working() as progress:
@@ -86,6 +96,8 @@ def convert(
             output,
             shapes=options.shapes(shape),
             until=options.names(until),
+            state=options.states(state),
+            reset_state=reset_state,
             progress=progress,
         )
     terminal.notes(result.notes)
@@ -110,6 +122,8 @@ def run(
     std: options.Std = None,
     shape: options.Shape = None,
     until: options.Until = None,
+    state: options.State = None,
+    reset_state: options.ResetState = False,
     dump: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Also write every tensor that has a format.")
     ] = None,
@@ -139,6 +153,8 @@ def run(
             std=std,
             shapes=options.shapes(shape),
             until=options.names(until),
+            state=options.states(state),
+            reset_state=reset_state,
             dump=dump is not None,
             labels=labels,
             top=top,
@@ -183,6 +199,8 @@ def quantize(
     mean: options.Mean = None,
     std: options.Std = None,
     until: options.Until = None,
+    state: options.State = None,
+    reset_state: options.ResetState = False,
     shape: options.Shape = None,
 ) -> None:
     """Calibrate a float or partly quantized model, and write it as quantized NNEF."""
@@ -199,6 +217,8 @@ def quantize(
             labels=labels,
             shapes=options.shapes(shape),
             until=options.names(until),
+            state=options.states(state),
+            reset_state=reset_state,
             progress=progress,
         )
     rows = (

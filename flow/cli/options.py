@@ -40,6 +40,13 @@ Shape = Annotated[
     list[str] | None,
     Option(metavar="NAME=1x3x224x224", help="Fix an input's open extents; repeat it for more."),
 ]
+State = Annotated[
+    list[str] | None,
+    Option(metavar="INPUT=OUTPUT", help="Keep that output on chip as the next frame's input."),
+]
+ResetState = Annotated[
+    bool, Option("--reset-state", help="Start each frame from the model's initial state.")
+]
 Until = Annotated[
     list[str] | None, Option(metavar="NAME,...", help="Make these tensors the outputs.")
 ]
@@ -63,6 +70,17 @@ def shapes(entries: list[str] | None) -> dict[str, tuple[int, ...]]:
         shape = tuple(map(int, re.split("[xX,]", match[2])))
         if found.setdefault(match[1], shape) != shape:
             raise InputError(f"--shape: {match[1]} has two shapes. Give it once.")
+    return found
+
+
+def states(entries: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for entry in entries or ():
+        before, _, after = map(str.strip, entry.partition("="))
+        if not (before and after):
+            raise InputError(f'--state: cannot read "{entry}". Write it as INPUT=OUTPUT.')
+        if found.setdefault(before, after) != after:
+            raise InputError(f"--state: {before} has two sources. Give it once.")
     return found
 
 

@@ -65,6 +65,8 @@ def build(
     plan: Plan | StrPath | None = None,
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
+    state: readers.States | None = None,
+    reset_state: bool = False,
     calibration: Samples | None = None,
     saturate: bool = False,
     mean: PerChannel | None = None,
@@ -97,8 +99,7 @@ def build(
     outputs = tuple(until) or (given.until if given else ())
     graph, model_files, calibration_notes = _read(
         model_path(model),
-        shapes,
-        outputs,
+        {"shapes": shapes, "until": outputs, "state": state, "reset_state": reset_state},
         calibration,
         progress,
         saturate=saturate,
@@ -172,8 +173,7 @@ def _name(model: Path) -> str:
 
 def _read(
     model: Path,
-    shapes: readers.Shapes | None,
-    until: Sequence[str],
+    reading: Mapping[str, Any],
     calibration: Samples | None,
     progress: Progress,
     **how: Any,
@@ -181,8 +181,8 @@ def _read(
     """The model, the files for `model/`, which read as the same graph, and calibration's notes."""
     progress("Reading the model")
     if calibration is None:
-        return *readers.stored(model, shapes=shapes, until=until), ()
-    graph = readers.read(model, shapes=shapes, until=until)
+        return *readers.stored(model, **reading), ()
+    graph = readers.read(model, **reading)
     quantized, notes = quantized_graph(graph, calibration, progress, **how)
     files = nnef.write_files(quantized)
     return nnef.read_files(files), files, notes

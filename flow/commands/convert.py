@@ -40,11 +40,14 @@ def convert(
     *,
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
+    state: readers.States | None = None,
+    reset_state: bool = False,
     progress: Progress = silent,
 ) -> Conversion:
     """Writes the model to the folder `output`, with its own names, shapes and layouts.
 
     `shapes` fixes the inputs' open extents, and `until` makes the named tensors the outputs.
+    `state` feeds outputs back to inputs, and `reset_state` starts each frame from the first state.
     """
     source = Path(os.path.realpath(model_path(model)))
     if Path(os.path.realpath(output)) == (
@@ -52,7 +55,11 @@ def convert(
     ):
         raise InputError(f"{output}: this is the model's own folder. Pass another to -o.")
     progress("Reading the model")
-    graph = cut(readers.read(model_path(model), shapes=shapes, until=until))
+    graph = cut(
+        readers.read(
+            model_path(model), shapes=shapes, until=until, state=state, reset_state=reset_state
+        )
+    )
     check_meaning(graph)
     progress("Writing the model")
     notes = write_files(

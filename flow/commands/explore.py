@@ -84,6 +84,8 @@ def explore(
     clock_mhz: float | None = None,
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
+    state: readers.States | None = None,
+    reset_state: bool = False,
     verify: bool = False,
     scheduler: str | None = None,
     jobs: PositiveInt | None = None,
@@ -101,7 +103,9 @@ def explore(
     ]
     targets = [choose_target(found, clock_mhz=clock_mhz, budget=budget) for budget in limits]
     progress("Reading the model")
-    graph, files = readers.stored(model_path(model), shapes=shapes, until=until)
+    graph, files = readers.stored(
+        model_path(model), shapes=shapes, until=until, state=state, reset_state=reset_state
+    )
     lower(graph, until=until)  # Refuses a bad model once, and here.
     job = _Job(files, found, targets[0].clock_mhz, tuple(until), verify)
     points = []

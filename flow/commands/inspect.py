@@ -27,6 +27,7 @@ class Inspection:
     survey: Survey
     board: Board
     interval_cycles: int
+    notes: tuple[str, ...]
 
     @property
     def unsupported(self) -> list[str]:
@@ -45,10 +46,19 @@ def inspect(
     board: Board | StrPath = "pynq-z2",
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
+    state: readers.States | None = None,
+    reset_state: bool = False,
 ) -> Inspection:
     """A model's layers, formats, MACs and bytes, and all that keeps it from being built."""
     target = find_board(board)
-    graph = readers.read(model_path(model), shapes=shapes, until=until, data=False)
+    graph = readers.read(
+        model_path(model),
+        shapes=shapes,
+        until=until,
+        state=state,
+        reset_state=reset_state,
+        data=False,
+    )
     found = survey(graph)
     inputs, outputs = (
         {name: graph.tensors[name].shape for name in names}
@@ -58,4 +68,5 @@ def inspect(
         found.macs / max(target.budget.dsp * _PRODUCTS_A_DSP, 1),
         *(sum(map(math.prod, port.values())) / _PORT_BYTES for port in (inputs, outputs)),
     )
-    return Inspection(graph.name, inputs, outputs, found, target, max(math.ceil(cycles), 1))
+    interval, notes = max(math.ceil(cycles), 1), readers.state_notes(graph)
+    return Inspection(graph.name, inputs, outputs, found, target, interval, notes)

@@ -70,6 +70,8 @@ def quantize(
     std: PerChannel | None = None,
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
+    state: readers.States | None = None,
+    reset_state: bool = False,
     progress: Progress = silent,
 ) -> Quantization:
     """Gives a float or partly quantized model the formats that it lacks, and writes it to `output`.
@@ -91,7 +93,11 @@ def quantize(
         raise InputError(f"{output}: this is the model's own folder. Pass another to -o.")
     progress = _paced(progress)
     progress("Reading the model")
-    graph = _needed(readers.read(model_path(model), shapes=shapes, until=until))
+    graph = _needed(
+        readers.read(
+            model_path(model), shapes=shapes, until=until, state=state, reset_state=reset_state
+        )
+    )
     samples = _samples(graph, calibration, saturate=saturate, mean=mean, std=std, progress=progress)
     count = len(samples[graph.inputs[0]])
     truth = load_truth(graph, graph.outputs, count, labels=labels, samples=calibration)

@@ -53,6 +53,8 @@ def run(
     std: PerChannel | None = None,
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
+    state: readers.States | None = None,
+    reset_state: bool = False,
     dump: bool = False,
     labels: Samples | None = None,
     top: PositiveInt | None = None,
@@ -65,10 +67,13 @@ def run(
     keeps every tensor that has a format. Pictures become `(pixel - mean) / std`, and `saturate`
     accepts samples far outside their format. The output that holds class scores is compared with
     `labels`, or with the pictures' subfolders; `top` keeps its best, named by `classes`.
+    `state` feeds outputs back to inputs, and `reset_state` starts each sample from the first state.
     """
     names = () if classes is None else load_classes(classes)
     progress("Reading the model")
-    graph = readers.read(model_path(model), shapes=shapes, until=until)
+    graph = readers.read(
+        model_path(model), shapes=shapes, until=until, state=state, reset_state=reset_state
+    )
     network = lower.lower(graph)
     inputs = load_codes(
         samples,
@@ -101,7 +106,7 @@ def run(
         scored=scores.name if scores else None,
         top=best_classes(scores, reals[scores.name], top, names) if scores and top else (),
         pictures=tuple(find_pictures(samples)),
-        notes=network.notes,
+        notes=network.notes + readers.state_notes(graph),
     )
 
 

@@ -41,9 +41,10 @@ def network(make):
 
 
 for kind in (
-    "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOG_SOFTMAX LOGISTIC NEG RELU RELU6 RELU_0_TO_1 "
-    "RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH ZEROS_LIKE"
-).split():
+    "ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOG_SOFTMAX", "LOGISTIC", "NEG",
+    "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SIGN", "SIN", "SQUARE", "TANH",
+    "ZEROS_LIKE",
+):  # fmt: skip
     case(kind)
 for kind in ("LOG", "SQRT", "RSQRT"):
     case(kind, positive=True)
