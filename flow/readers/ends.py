@@ -103,7 +103,7 @@ def _need_of_format(format: Format, rank: int) -> _Need | None:
 
 
 def _pulled_back(graph: g.Graph, node: g.Node, need: _Need) -> _Need | None:
-    """What the node needs of its input, if it only moves values, or scales and shifts them."""
+    """What the node needs of its input, if it only moves, clamps, scales or shifts values."""
     operation = node.operation
     if isinstance(operation, _MOVES) or operation == g.Elementwise("copy"):
         return need
@@ -112,6 +112,8 @@ def _pulled_back(graph: g.Graph, node: g.Node, need: _Need) -> _Need | None:
     first, second = (graph.tensors[name] for name in node.inputs)
     if first.constant == second.constant:
         return None
+    if operation.function in ("min", "max"):
+        return need  # Rounding never falls, so it may as well come before a clamp.
     c = np.unique(real.constant(first if first.constant else second))
     with np.errstate(all="ignore"):
         match operation.function, first.constant:

@@ -44,6 +44,11 @@ def test_an_input_that_is_normalized_by_channel_gets_16_bits_over_what_counts(tm
     assert np.array_equal(flow.run(path, x, until=["d"]).outputs["d"], codes / 32)
 
 
+def test_an_input_takes_its_quantizers_format_across_a_clamp(tmp_path):
+    path = layer(tmp_path, before="n = Relu(x)")
+    assert readers.read(path).tensors["x"].format.scale.item() == 1 / 32
+
+
 def test_an_input_that_something_reads_unrounded_is_left_to_calibration(tmp_path):
     path = layer(tmp_path, after="m = ReduceMax(x) y = Add(p, m)")
     assert readers.read(path).tensors["x"].format is None
