@@ -26,7 +26,7 @@ def _apply_linear(linear: net.Linear, accumulators: Ints) -> Ints:
     """Floating point decides wherever its error bound allows, and integers decide the rest."""
     low, high = np.array(linear.low), np.array(linear.high)
     offset = np.array(linear.offset, dtype=np.float64)
-    product = accumulators * np.array(linear.slope, dtype=np.float64)
+    product = accumulators.astype(np.float64) * np.array(linear.slope, dtype=np.float64)
     error = (np.abs(product) + np.abs(offset)) * 2.0**-49
     codes = np.clip(np.floor(product + offset - error), low, high).astype(np.int64)
     doubtful = codes != np.clip(np.floor(product + offset + error), low, high)
@@ -44,7 +44,8 @@ def accumulator_bounds(layer: net.Layer) -> tuple[Ints, Ints]:
     """For each output channel, the least and greatest accumulator that any input can give."""
     low, high = _bounds(layer)
     channels = layer.output.channels
-    return np.full(channels, low, dtype=np.int64), np.full(channels, high, dtype=np.int64)
+    kind = layer.multipliers.dtype if isinstance(layer, net.Add) else np.int64
+    return np.full(channels, low, dtype=kind), np.full(channels, high, dtype=kind)
 
 
 def _bounds(layer: net.Layer) -> tuple[Ints | int, Ints | int]:

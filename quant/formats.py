@@ -83,7 +83,7 @@ def quantize(format: Format, reals: ArrayLike) -> NDArray[np.int64]:
     elif isinstance(format, MinMax):
         span = np.where(format.max > format.min, format.max - format.min, 1.0)
         inside = np.clip(x, format.min, format.max)
-        codes = np.floor((inside - format.min) / span * (high - low) + 0.5) + low
+        codes = np.floor((inside - format.min) * (high - low) / span + 0.5) + low
     else:
         with np.errstate(divide="ignore"):
             exponents = np.floor(np.log2(np.abs(x)) + 0.5)

@@ -64,6 +64,19 @@ class Linear:
 
 
 @dataclass(frozen=True, eq=False)
+class Undefined:
+    """Where a table or a staircase has no value, such as the root of a negative number.
+
+    Its code is that of zero there. `entries` has the shape of its codes, and `used` marks the
+    places of the frame that belong to the tensor. `cause` names the tensor.
+    """
+
+    cause: str
+    entries: NDArray[np.bool_]
+    used: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
 class Staircase:
     """Any function of an accumulator: `codes[c, n]`, where `n` counts `thresholds[c] <= it`.
 
@@ -72,6 +85,7 @@ class Staircase:
 
     thresholds: Ints
     codes: Ints
+    undefined: Undefined | None = None
 
 
 Rounding = Linear | Staircase | None
@@ -156,7 +170,8 @@ class ChannelReduce(Layer):
 class Add(Layer):
     """Sums `multipliers[input, channel] * code` over inputs of one shape.
 
-    With one input, it is a requantizer on its own.
+    With one input, it is a requantizer on its own. Where the sum outgrows int64, the multipliers,
+    and the thresholds of a staircase, are Python integers.
     """
 
     multipliers: Ints
@@ -196,6 +211,7 @@ class Table(Layer):
     """
 
     entries: Ints
+    undefined: Undefined | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,7 +51,7 @@ def _hull(values: Ints) -> Ints:
 def _rounded(rounding: net.Rounding, sums: Ints) -> Ints:
     if rounding is None:
         return sums
-    codes = np.empty_like(sums)
+    codes = np.empty(sums.shape, np.int64)
     for c, ends in enumerate(sums.T.tolist()):
         if isinstance(rounding, net.Linear):
             exact = (floor(end * rounding.slope[c] + rounding.offset[c]) for end in ends)

@@ -8,7 +8,7 @@ import numpy as np
 from exact_evaluator import apply, decode, each, encode
 
 from nnef_fpga.quant import graph as g
-from nnef_fpga.quant.formats import ZeroPoint
+from nnef_fpga.quant.formats import MinMax, ZeroPoint
 
 SAMPLES = 2
 MAX_ELEMENTS = 400
@@ -106,6 +106,22 @@ class Sketch:
 
         return Case(
             graph, *({name: samples(name) for name in names} for names in (self.inputs, outputs))
+        )
+
+
+class MinMaxSketch(Sketch):
+    """Most formats are given by their ends, so that their zero points lie between codes."""
+
+    def fitted(self, reals, axis=None):
+        if self.random.random() < 0.2:
+            return super().fitted(reals, axis)
+        random, x = self.random, np.array(reals, dtype=float)
+        shape = [n if a == axis else 1 for a, n in enumerate(x.shape[1:])]
+        margin = self.numbers.uniform(0.01, 0.4, (2, *shape))
+        ends = np.float32([x.min() * 0.9 - margin[0], x.max() * 0.9 + margin[1]]).astype(float)
+        signed = random.random() < 0.3
+        return MinMax(
+            *ends, random.choice([8, 8, 8, 3, 5]), signed, signed and random.random() < 0.5
         )
 
 
@@ -315,8 +331,8 @@ STEPS = [
 ]
 
 
-def random_case(random, formatted=1.0, steps=STEPS):
-    s = Sketch(random, formatted)
+def random_case(random, formatted=1.0, steps=STEPS, sketch=Sketch):
+    s = sketch(random, formatted)
     x = s.input((1, *(random.randint(1, 5) for _ in range(random.choice([1, 2, 3, 3, 3])))))
     for _ in range(random.randint(1, 5)):
         x = random.choice(steps)(s, x) or x

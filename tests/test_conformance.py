@@ -5,8 +5,6 @@ import pytest
 from cases import arrays, folders, shared
 from command_line import SMALL, cli, cli_json
 
-ONE_CODE_OFF = {"min_max_formats"}
-
 
 @pytest.mark.parametrize("name", [*folders("conformance/core"), *folders("conformance/wide")])
 def test_run_and_simulate_give_the_expected_codes(tmp_path, name):
@@ -17,7 +15,7 @@ def test_run_and_simulate_give_the_expected_codes(tmp_path, name):
     assert reference.keys() == expected.keys()
     for key, codes in expected.items():
         assert reference[key].shape == codes.shape
-        assert np.abs(reference[key] - codes).max() <= (case.name in ONE_CODE_OFF)
+        assert (reference[key] == codes).all()
 
     predicted = cli_json("build", case, "-o", tmp_path / "build", *SMALL)
     for stall in (0.5, 0):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from exact_graphs import STEPS, convolution, random_case
+from exact_graphs import STEPS, MinMaxSketch, Sketch, convolution, random_case
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from random_layers import draw_fold
@@ -41,19 +41,19 @@ def with_random_folds(built, random):
     return built.plan.model_copy(update={"layers": layers})
 
 
-def write_random_case(random, folder):
+def write_random_case(random, folder, sketch=Sketch):
     """Draws again where NNEF forbids what was drawn, such as a window beyond the padding."""
     while True:
-        case = random_case(random, steps=[*STEPS, convolution])
+        case = random_case(random, steps=[*STEPS, convolution], sketch=sketch)
         write_files(folder, nnef.write_files(case.graph))
         with contextlib.suppress(InputError):
             nnef.read(folder)
             return case
 
 
-def check_any_network(seed, folder):
+def check_any_network(seed, folder, sketch=Sketch):
     random = randomness.Random(seed)
-    case = write_random_case(random, folder / "model")
+    case = write_random_case(random, folder / "model", sketch)
     built = build(folder / "model", folder / "build", board="zcu104", fps=1000)
     (folder / "plan.json").write_text(plan_text(with_random_folds(built, random)))
     with warnings.catch_warnings():
@@ -73,6 +73,14 @@ def check_any_network(seed, folder):
 def test_any_network_with_any_folds_is_exact_at_its_predicted_rate(seed):
     with tempfile.TemporaryDirectory() as folder:
         check_any_network(seed, Path(folder))
+
+
+@pytest.mark.slow
+@settings(max_examples=4, phases=UNSHRUNK)
+@given(SEEDS)
+def test_networks_with_min_max_formats_are_exact_in_hardware(seed):
+    with tempfile.TemporaryDirectory() as folder:
+        check_any_network(seed, Path(folder), MinMaxSketch)
 
 
 def check_tight_memory(seed, folder, *, wide):

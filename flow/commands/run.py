@@ -20,6 +20,7 @@ from nnef_fpga.flow.inputs.scores import choose_scores, find_scores
 from nnef_fpga.flow.progress import Progress, counted, silent
 from nnef_fpga.quant import lower, reference
 from nnef_fpga.quant.network import IntegerNetwork, Ints, State
+from nnef_fpga.quant.undefined import require_defined
 
 _CODES_AT_ONCE = 1 << 24
 """The reference holds every stream of the samples that it is given: this bounds its memory."""
@@ -120,6 +121,7 @@ def _outputs(
     for start in counted(range(0, count, batch), "Running the integer reference", progress):
         given = {name: x[start : start + batch] for name, x in inputs.items()}
         streams = reference.evaluate(network, given)
+        require_defined(network, streams, start)
         for view in network.outputs:
             parts[view.name].append(reference.from_frames(view, streams[view.stream.name]))
     return {name: np.concatenate(arrays) for name, arrays in parts.items()}

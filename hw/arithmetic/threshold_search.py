@@ -30,7 +30,7 @@ class ThresholdRounder:
         size = 1 << self._levels
         never = (1 << self.bits) - 1
         self._ends = np.array(
-            [np.append(e, [never] * (size - len(e))) for e, _ in stairs], np.int64
+            [[*e, *[never] * (size - len(e))] for e, _ in stairs], rounding.thresholds.dtype
         )
         self._codes = np.array([np.pad(c, (0, size - len(c)), mode="edge") for _, c in stairs])
 

@@ -13,7 +13,7 @@ from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate.choices import Choice
 from nnef_fpga.quant.calibrate.structure import fixed, is_clamped_affine, multiplications
 from nnef_fpga.quant.formats import Reals
-from nnef_fpga.quant.lower.values.rounding import TABLE_ENTRIES
+from nnef_fpga.quant.lower.values.tabulating import TABLE_ENTRIES
 
 MOST_BITS = 16
 

@@ -27,7 +27,7 @@ from nnef_fpga.quant.lower.values.formatting import (
     streamed,
 )
 from nnef_fpga.quant.lower.values.grid import Grid
-from nnef_fpga.quant.lower.values.problems import NeedsFormat, Problem, Refusal, TooCoarse
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Problem, Refusal
 from nnef_fpga.quant.lower.values.rounding import round_to
 from nnef_fpga.quant.lower.values.value import Operand, Value, settle, settle_naturally
 from nnef_fpga.quant.network import IntegerNetwork, View
@@ -51,8 +51,6 @@ RULES: dict[type, Rule] = {
     g.Pad: shapes.pad,
     g.Concat: shapes.concat,
 }
-
-MAX_REFINEMENT = 20
 
 
 class Walk:
@@ -79,16 +77,9 @@ class Walk:
         for name in structure.variables:
             with self._blaming(name):
                 self._open_state(self._graph.tensors[name])
-        builder.node = 0
-        while builder.node < len(structure.nodes):
-            node = structure.nodes[builder.node]
-            try:
-                with self._blaming(node.output, node):
-                    self._lower(node)
-                builder.node += 1
-            except TooCoarse as coarse:
-                builder.node = coarse.node
-                builder.refinements[coarse.node] = builder.refinement + coarse.bits
+        for builder.node, node in enumerate(structure.nodes):
+            with self._blaming(node.output, node):
+                self._lower(node)
         outputs = []
         for name in structure.outputs:
             if name not in self._failed:
@@ -164,8 +155,6 @@ class Walk:
             return
         if isinstance(operation, g.Unsupported):
             raise Refusal(f"is not supported: {operation.reason}")
-        if builder.refinement > MAX_REFINEMENT:
-            raise Refusal("cannot stay within one code. Give it formats with whole zero points")
         for name in (node.output, *node.inputs):
             _check_size(self._graph.tensors[name])
         operands = [self._operand(name) for name in node.inputs]

@@ -67,6 +67,31 @@ def softmax(call: Call) -> Draft:
     return call.builder.emit(ir.Softmax(axes), [x], x.shape)
 
 
+def check_batch_normalization(call: Call) -> None:
+    """Refuses a variance without a root, and parameters that may lie along the wrong axis."""
+    builder, arguments = call.builder, call.arguments
+    variance, epsilon = (builder.known(arguments[name]) for name in ("variance", "epsilon"))
+    if variance is not None and epsilon is not None and variance.min() + epsilon.max() <= 0:
+        name = getattr(arguments["variance"], "name", "")
+        raise Fault(
+            f"the variance {name + ' ' if name else ''}of batch_normalization holds "
+            f"{variance.min():g} and epsilon is {epsilon.max():g}, so the result is undefined. "
+            "Their sum must be above 0"
+        )
+    shape = getattr(arguments["input"], "shape", ())
+    if len(shape) < 3 or not 1 < shape[1] == shape[-1]:
+        return
+    for name in ("mean", "variance", "offset", "scale"):
+        given = arguments[name]
+        if isinstance(given, Draft) and given.shape == (1,) * (len(shape) - 1) + shape[-1:]:
+            raise Fault(
+                f"the {name} of batch_normalization has the shape {list(given.shape)}, so it runs "
+                f"along the last axis of {list(shape)}, and would fit its channels, axis 1, too. "
+                "torch-to-nnef's KhronosNNEF target writes it so by mistake: export to ONNX "
+                "instead. If the last axis is meant, write the operation with sub, mul and add"
+            )
+
+
 def _product(builder: Builder, a: Draft, b: Draft, operation: ir.MatMul) -> Draft:
     rank = max(len(a.shape), len(b.shape), 2)
     # The specification wants equal ranks. tract adds leading batch axes, as NumPy does.

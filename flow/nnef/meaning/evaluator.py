@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 from nnef_fpga.flow.nnef.files import limits
-from nnef_fpga.flow.nnef.meaning import custom, standard, values
+from nnef_fpga.flow.nnef.meaning import arithmetic, custom, standard, values
 from nnef_fpga.flow.nnef.meaning.builder import Builder
 from nnef_fpga.flow.nnef.meaning.call import Call
 from nnef_fpga.flow.nnef.meaning.values import Draft, Fault, LimitFault, Value, describe
@@ -166,6 +166,8 @@ class Evaluator:
             arguments = {str(index): value for index, (_, value) in enumerate(given)}
             return custom.unknown(Call(builder, name, generic, arguments), nested=bool(self._stack))
         call = Call(builder, name, generic or fragment.generic_default, self.bind(fragment, given))
+        if name == "batch_normalization" and not self._is_own(fragment):
+            arithmetic.check_batch_normalization(call)
         if fragment.body is not None:
             return self._expand(fragment, call)
         try:

@@ -48,6 +48,12 @@ def _parameter(call: Call, name: str, x: Draft, placeholder: float) -> Reals:
     shape: Shape = padded(reals.shape, rank)
     if reals.ndim == 1 and (axis := _channel_axis(builder, x, reals.size)) is not None:
         shape = padded((1,) * axis + reals.shape, rank)
+        if axis == 1 and rank > 2 and not x.constant and 1 < reals.size == x.shape[-1]:
+            raise Fault(
+                f"{name} is a flat list of {reals.size} values, which fits both axis 1 and the "
+                f"last axis of {list(x.shape)}. Nest it in brackets to the axis that is meant, "
+                "such as [[a, b, ...]] for axis 1"
+            )
         if reals.size > 1:
             builder.flat_lists.add(x)
             builder.lists_are_outputs |= axis > 0

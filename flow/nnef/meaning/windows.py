@@ -1,15 +1,16 @@
 """The sliding-window operations, with automatic padding and output shapes resolved."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Literal, get_args
+
+import numpy as np
 
 from nnef_fpga.flow.nnef.meaning.bias import add_bias
 from nnef_fpga.flow.nnef.meaning.builder import Builder, padded
 from nnef_fpga.flow.nnef.meaning.call import Call, Primitive
 from nnef_fpga.flow.nnef.meaning.values import Draft, Fault
 from nnef_fpga.quant import graph as ir
-from nnef_fpga.quant.formats import ZeroPoint
 from nnef_fpga.quant.graph import Border, Shape, Sliding
 
 _METHODS: tuple[Literal["symmetric", "asymmetric", "aligned"], ...] = (
@@ -33,6 +34,13 @@ def check_reflection(extents: Shape, padding: Sequence[tuple[int, int]], border:
 
 def _spans(window: Sliding) -> list[int]:
     return [(size - 1) * step + 1 for size, step in zip(window.size, window.dilation, strict=True)]
+
+
+def _size(call: Call, rank: int) -> Shape:
+    """Unlike a stride, a size has no default."""
+    if rank and not call.integers("size"):
+        raise call.wrong("size", f"{rank} positive integers")
+    return call.factors("size", rank)
 
 
 def _window(call: Call, size: Shape) -> Sliding:
@@ -120,16 +128,24 @@ def _standard_filter(call: Call, x: Draft, weights: Draft, groups: int) -> Draft
 
 def _format_by_output(builder: Builder, weights: Draft) -> None:
     """NNEF-Tools keeps TFLite's flat list of scales, which in a square filter fits both axes."""
-    format = weights.format
-    if (
-        isinstance(format, ZeroPoint)
-        and builder.lists_are_outputs
-        and weights in builder.flat_lists
-    ):
-        shape = padded((1, -1), len(weights.shape))
-        zero_point, scale = format.zero_point.reshape(shape), format.scale.reshape(shape)
-        if weights.constant and {zero_point.size, scale.size} <= {1, weights.shape[1]}:
-            weights.format = replace(format, zero_point=zero_point, scale=scale)
+    format, rank = weights.format, len(weights.shape)
+    if format is None or weights not in builder.flat_lists or weights.shape[0] != weights.shape[1]:
+        return
+    if not builder.lists_are_outputs:
+        raise Fault(
+            f"the format of {weights.name or 'the filter'} has a flat list of {weights.shape[0]} "
+            "values, which can be read in two ways: one for each input channel, as the "
+            "specification says, or one for each output channel, as NNEF-Tools means it. "
+            "Write [[a], [b], ...] for the inputs, or [[a, b, ...]] for the outputs"
+        )
+    if weights.constant:
+        arrays = {f.name: getattr(format, f.name) for f in fields(format)}
+        moved = {
+            name: array.reshape(padded((1, -1), rank))
+            for name, array in arrays.items()
+            if isinstance(array, np.ndarray)
+        }
+        weights.format = replace(format, **moved)
 
 
 def deconv(call: Call) -> Draft:
@@ -164,7 +180,7 @@ def deconv(call: Call) -> Draft:
 
 def _pool_window(call: Call) -> tuple[Draft, Sliding, Shape]:
     x = call.tensor("input")
-    window, shape = _downward(_window(call, call.factors("size", len(x.shape))), x.shape)
+    window, shape = _downward(_window(call, _size(call, len(x.shape))), x.shape)
     check_reflection(x.shape, window.padding, window.border)
     return x, window, shape
 
@@ -186,7 +202,7 @@ def debox(call: Call) -> Draft:
     x = call.tensor("input")
     rank = len(x.shape)
     wanted = call.integers("output_shape") and call.factors("output_shape", rank)
-    window, shape = _upward(_window(call, call.factors("size", rank)), x.shape, wanted)
+    window, shape = _upward(_window(call, _size(call, rank)), x.shape, wanted)
     if call.name == "desample":
         return call.builder.unsupported(_BY_INDEX, call.given_tensors(), shape)
     return call.builder.emit(ir.Debox(window, call.logical("normalize")), [x], shape)

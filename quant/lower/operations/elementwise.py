@@ -21,8 +21,9 @@ from nnef_fpga.quant.lower.values.functions import FUNCTIONS
 from nnef_fpga.quant.lower.values.grid import Grid
 from nnef_fpga.quant.lower.values.layout import Index
 from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
-from nnef_fpga.quant.lower.values.rationals import common_units, compact, is_finite, spread
+from nnef_fpga.quant.lower.values.rationals import compact, is_finite, spread
 from nnef_fpga.quant.lower.values.rounding import round_to
+from nnef_fpga.quant.lower.values.sums import total
 from nnef_fpga.quant.lower.values.value import (
     Operand,
     Value,
@@ -68,9 +69,19 @@ def elementwise(
         _, places = align_with(builder, guide, _labels(constant))
         arguments[n] = Fixed(compact(constant.moved(partial(np.take, indices=places)).exact()))
     ordered = [arguments[n] for n in range(len(operands))]
+    _check_constants(function, ordered)
     if function == "select":
         return replace(guide, expression=_select(builder, *ordered))
     return replace(guide, expression=join(builder, function, ordered))
+
+
+def _check_constants(function: str, arguments: Sequence[Expression]) -> None:
+    """Refuses what has no value for any input, or only an infinite one."""
+    values = [argument.values for argument in arguments if isinstance(argument, Fixed)]
+    if function != "select" and any(value != value for part in values for value in part):
+        raise Refusal(constants.UNDEFINED)
+    if function == "div" and isinstance(arguments[1], Fixed) and not arguments[1].values.all():
+        raise Refusal("is undefined: it divides by a constant that is zero. Correct the divisor")
 
 
 def _with_rank(array: Index, shape: Shape) -> Index:
@@ -149,17 +160,6 @@ def _select(builder: Builder, condition: Expression, yes: Expression, no: Expres
 
 def _line(builder: Builder, term: Expression) -> Ramp:
     return term if isinstance(term, Ramp) and not term.clamped else carry(builder, term)
-
-
-def total(builder: Builder, terms: Sequence[Ramp]) -> Ramp:
-    """The exact sum of lines without clamps."""
-    sources = [term.stream for term in terms]
-    unit = common_units(*(term.slope for term in terms))
-    multipliers = [term.slope // unit for term in terms]
-    check_width(sum(max(abs(m)) * magnitude(s) for m, s in zip(multipliers, sources, strict=True)))
-    rows = np.array([spread(row, sources[0].channels) for row in multipliers], dtype=np.int64)
-    stream = builder.accumulate(net.Add, sources, frame_of(sources[0]), multipliers=rows)
-    return Ramp(stream, unit, sum((term.offset for term in terms[1:]), terms[0].offset))
 
 
 def _product(builder: Builder, factors: Sequence[Ramp]) -> Ramp:

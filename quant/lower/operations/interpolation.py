@@ -6,7 +6,6 @@ from fractions import Fraction
 import numpy as np
 
 from nnef_fpga.quant import network as net
-from nnef_fpga.quant.lower.operations.elementwise import total
 from nnef_fpga.quant.lower.values import layout
 from nnef_fpga.quant.lower.values.builder import Builder, check_width, frame_of, magnitude
 from nnef_fpga.quant.lower.values.carrying import carry
@@ -15,6 +14,7 @@ from nnef_fpga.quant.lower.values.expression import Ramp
 from nnef_fpga.quant.lower.values.layout import Index
 from nnef_fpga.quant.lower.values.rationals import nearest, spread
 from nnef_fpga.quant.lower.values.routing import route
+from nnef_fpga.quant.lower.values.sums import total
 from nnef_fpga.quant.lower.values.value import Value, settle_naturally
 from nnef_fpga.quant.network import Ints
 

@@ -73,29 +73,27 @@ def _rising(builder: Builder, expression: Expression, *, common: bool = False) -
 
 
 def _window_maximum(builder: Builder, over: Sweep, order: Index) -> Ramp:
-    x, error = _rising(builder, over.arranged(builder, order)), 0.0
+    x = _rising(builder, over.arranged(builder, order))
     fill = np.full(len(order), x.stream.low)
     if over.overhangs and over.outside is not None:
         # Padding below every value counts only in a window that holds nothing else.
         least = min(np.minimum(np.maximum(x.ends()[0], x.low), x.high))
         if over.outside > least or not all(_taps_inside(over, axis).all() for axis in (0, 1)):
-            x, fill, error = over.carried(builder, order)
+            x, fill = over.carried(builder, order)
     frame = (*over.extent, len(order))
     stream = builder.accumulate(
         net.Pool, [x.stream], frame, window=over.window, fill=fill, function="max"
     )
-    builder.approximated(stream, error)
     return replace(x, stream=stream)
 
 
 def _window_sum(builder: Builder, over: Sweep, order: Index, mean: bool) -> Ramp:
-    x, fill, error = over.carried(builder, order)
+    x, fill = over.carried(builder, order)
     taps, frame = over.window.taps, (*over.extent, len(order))
     check_width(taps * magnitude(x.stream))
     sums = builder.accumulate(
         net.Pool, [x.stream], frame, window=over.window, fill=fill, function="sum"
     )
-    builder.approximated(sums, taps * error)
     if not mean:
         return Ramp(sums, x.slope, x.offset * taps)
     if over.outside is not None or not over.overhangs:
@@ -114,10 +112,7 @@ def _window_sum(builder: Builder, over: Sweep, order: Index, mean: bool) -> Ramp
 
 
 def _taps_inside(over: Sweep, axis: int) -> Index:
-    window = over.window
-    starts = np.arange(over.extent[axis]) * window.stride[axis] - window.before[axis]
-    taps = starts[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
-    return np.asarray(((taps >= 0) & (taps < over.planes.shape[axis])).sum(axis=1))
+    return np.asarray((~over.taps_outside(axis)).sum(axis=1))
 
 
 def reduce(

@@ -1,14 +1,17 @@
 """Convolutions and matrix products: sums of codes times constant weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
+from nnef_fpga.quant.lower.operations.borders import border_terms
 from nnef_fpga.quant.lower.operations.interpolation import as_resize
 from nnef_fpga.quant.lower.operations.windows import (
     Sweep,
@@ -20,14 +23,23 @@ from nnef_fpga.quant.lower.operations.windows import (
     window_of,
 )
 from nnef_fpga.quant.lower.values import constants, layout
-from nnef_fpga.quant.lower.values.builder import Builder, check_width, magnitude
+from nnef_fpga.quant.lower.values import expression as ex
+from nnef_fpga.quant.lower.values.builder import Builder, check_width, frame_of, magnitude
 from nnef_fpga.quant.lower.values.constants import Known
 from nnef_fpga.quant.lower.values.expression import Ramp
 from nnef_fpga.quant.lower.values.formatting import streamed
 from nnef_fpga.quant.lower.values.layout import Index
 from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
-from nnef_fpga.quant.lower.values.rationals import Column, column, common_unit, compact, spread
-from nnef_fpga.quant.lower.values.routing import concatenate
+from nnef_fpga.quant.lower.values.rationals import (
+    Column,
+    column,
+    common_unit,
+    compact,
+    spread,
+    take,
+)
+from nnef_fpga.quant.lower.values.routing import concatenate, route
+from nnef_fpga.quant.lower.values.sums import total
 from nnef_fpga.quant.lower.values.value import Operand, Value
 from nnef_fpga.quant.network import Ints
 
@@ -39,27 +51,37 @@ DENSE_WASTE = 2048
 class Filter:
     """Weights `[out, row, column, in]` as integers, each output with a unit of its own.
 
-    Output `o` reads the inputs of group `groups[o]`. An integer may be off by `error`.
+    Output `o` reads the inputs of group `groups[o]`. The weights of a min/max format are not
+    whole multiples of their step, so `shift` holds what each has on top: a filter of ones.
     """
 
     integers: Ints
     units: Column
     groups: Ints
-    error: float = 0.0
+    shift: "Filter | None" = None
 
     def select(self, outputs: Index) -> "Filter":
-        return Filter(self.integers[outputs], self.units[outputs], self.groups[outputs], self.error)
+        shift = self.shift and self.shift.select(outputs)
+        return Filter(self.integers[outputs], self.units[outputs], self.groups[outputs], shift)
+
+    def moved(self, move: Callable[[Ints], Ints]) -> "Filter":
+        """With each output's weights rearranged, or spread out between zeros."""
+        shift = self.shift and self.shift.moved(move)
+        return replace(self, integers=move(self.integers), shift=shift)
 
 
-def filter_of(builder: Builder, weights: Known, groups: int, operand: int) -> Filter:
+def filter_of(weights: Known, groups: int, operand: int) -> Filter:
     """From weights `[out, in / groups, ...]`, which are the node's input number `operand`."""
+    whole, shifts = constants.without_shifts(weights)
     try:
-        integers, units, error = constants.integer_rows(weights, builder.refinement)
+        integers, units = constants.integer_rows(whole)
     except NeedsFormat:
         raise NeedsFormat(operand) from None
     outputs, inputs, *size = weights.shape
     integers = integers.reshape(outputs, inputs, *pair(size, 1)).transpose(0, 2, 3, 1)
-    return Filter(integers, units, np.arange(outputs) // (outputs // groups), error)
+    members = np.arange(outputs) // (outputs // groups)
+    shift = None if shifts is None else Filter(np.ones_like(integers), shifts, members)
+    return Filter(integers, units, members, shift)
 
 
 def data_and_weights(builder: Builder, operands: Sequence[Operand]) -> tuple[Value, Known]:
@@ -80,7 +102,7 @@ def conv(
     border = "constant" if operation.window.border == "ignore" else operation.window.border
     over = sweep(data, planes_of(data, spatial, [0, 1]), window, pair(result.shape[2:], 1), border)
     groups = data.shape[1] // weights.shape[1]
-    ramp, planes = convolve(builder, over, filter_of(builder, weights, groups, 1))
+    ramp, planes = convolve(builder, over, filter_of(weights, groups, 1))
     return Value(ramp, index_from(planes, result.shape, spatial, [0, 1]))
 
 
@@ -94,12 +116,18 @@ def convolve(builder: Builder, over: Sweep, filter: Filter) -> tuple[Ramp, Index
         order = np.argsort(rank[filter.groups], kind="stable")
         if outputs > channels:
             order = np.arange(outputs)
-        ramp = _depthwise(builder, over, filter.select(order))
-        return ramp, planes_in((*over.extent, outputs), order)
-    if filter.integers.size * (groups - 1) < DENSE_WASTE * groups:
-        dense = np.zeros((outputs, height, width, groups, inputs), np.int64)
-        dense[np.arange(outputs), :, :, filter.groups] = filter.integers
-        whole = replace(filter, integers=dense.reshape(outputs, height, width, -1))
+        terms = _terms(builder, over, filter.select(order), filter.groups[order], net.Depthwise)
+        return _sum(builder, terms), planes_in((*over.extent, outputs), order)
+    min_max = filter.shift or any(map(_has_min_max, ex.terms(over.value.expression)))
+    # The sums of min/max formats may be too wide to be joined, so those groups stay in one layer.
+    if min_max or filter.integers.size * (groups - 1) < DENSE_WASTE * groups:
+
+        def with_zeros(integers: Ints) -> Ints:
+            dense = np.zeros((outputs, height, width, groups, inputs), integers.dtype)
+            dense[np.arange(outputs), :, :, filter.groups] = integers
+            return dense.reshape(outputs, height, width, -1)
+
+        whole = filter.moved(with_zeros) if groups > 1 else filter
         ramp = _dense(builder, over, whole, np.arange(channels))
         return ramp, layout.positions((*over.extent, outputs))
     members = [np.flatnonzero(filter.groups == group) for group in range(groups)]
@@ -113,19 +141,61 @@ def convolve(builder: Builder, over: Sweep, filter: Filter) -> tuple[Ramp, Index
     return ramp, planes_in((*over.extent, outputs), np.concatenate(members))
 
 
+def _has_min_max(term: ex.Expression) -> bool:
+    return isinstance(term, Ramp) and term.min_max
+
+
 def _dense(builder: Builder, over: Sweep, filter: Filter, channels: Index) -> Ramp:
     order = np.argsort(np.argsort(layout.channel_order(over.planes))[channels])
-    x, fill, fill_error = over.carried(builder, channels[order])
-    weights = np.ascontiguousarray(filter.integers[..., order])
-    sums = weights.sum(axis=(1, 2))
+    ordered = filter.moved(lambda integers: integers.take(order, axis=3))
+    return _sum(builder, _terms(builder, over, ordered, channels[order], net.Conv))
+
+
+def _sum(builder: Builder, terms: list[Ramp]) -> Ramp:
+    return terms[0] if len(terms) == 1 else total(builder, terms, wide=True)
+
+
+def _terms(
+    builder: Builder, over: Sweep, filter: Filter, channels: Index, kind: type[net.Windowed]
+) -> list[Ramp]:
+    """The products of the integers, and what the zero points of min/max formats add to them."""
+    x, fill = over.carried_narrow(builder, channels)
+    depthwise = kind is net.Depthwise
+    products = _depthwise_products if depthwise else _dense_products
+    terms = [products(builder, over, x, fill, filter.integers, filter.units)]
+    if shift := filter.shift:
+        terms.append(
+            products(builder, over, x, fill, shift.integers, shift.units)
+            if depthwise
+            else _shared_products(builder, over, x, fill, shift)
+        )
+    if over.overhangs and over.outside is not None:
+        gaps = compact(over.outside - (fill.astype(object) * x.slope + x.offset))
+        if gaps.any():
+            parts = [filter, shift] if shift else [filter]
+            missing = sum(_weighted(p.integers, gaps, depthwise) * p.units for p in parts)
+            terms += border_terms(builder, over, np.moveaxis(missing, -1, 0))
+    return terms
+
+
+def _weighted(integers: Ints, reals: Column, depthwise: bool) -> NDArray[Any]:
+    """`[row, column, output]`: each tap's sum of products with one real number a channel."""
+    if depthwise or len(reals) == 1:
+        return np.moveaxis(integers.sum(axis=3), 0, -1).astype(object) * reals
+    return np.moveaxis(integers.astype(object) @ reals, 0, -1)
+
+
+def _dense_products(
+    builder: Builder, over: Sweep, x: Ramp, fill: Ints, weights: Ints, units: Column
+) -> Ramp:
     if len(x.offset) == 1:
-        offset = sums.sum(axis=1).astype(object) * x.offset
+        offset = weights.sum(axis=(1, 2, 3)).astype(object) * x.offset
     else:
-        offset = sums.astype(object) @ x.offset
+        offset = weights.sum(axis=(1, 2)).astype(object) @ x.offset
     # Scales that differ between input channels can only go into the weights.
     unit = common_unit(x.slope)
     ratios = x.slope // unit
-    reach = int(np.abs(weights).sum(axis=(1, 2, 3)).max())
+    reach = max(int(np.abs(row).sum()) for row in weights)
     check_width(max(reach, 1) * max(ratios) * magnitude(x.stream))
     if len(ratios) > 1:
         weights = weights * ratios.astype(np.int64)
@@ -133,31 +203,30 @@ def _dense(builder: Builder, over: Sweep, filter: Filter, channels: Index) -> Ra
     stream = builder.accumulate(
         net.Conv, [x.stream], frame, window=over.window, fill=fill, weights=weights
     )
-    error = reach * fill_error + filter.error * weights[0].size * _largest_code(x)
-    builder.approximated(stream, error * max(ratios))
-    return Ramp(stream, compact(filter.units * unit), compact(filter.units * offset))
+    return Ramp(stream, compact(units * unit), compact(units * offset))
 
 
-def _depthwise(builder: Builder, over: Sweep, filter: Filter) -> Ramp:
-    x, fill, fill_error = over.carried(builder, filter.groups)
-    weights = np.ascontiguousarray(filter.integers[..., 0])
+def _shared_products(builder: Builder, over: Sweep, x: Ramp, fill: Ints, filter: Filter) -> Ramp:
+    """As `_dense_products`, with one sum for all outputs whose integers are the same."""
+    distinct, which = np.unique(filter.integers, axis=0, return_inverse=True)
+    sums = _dense_products(builder, over, x, fill, distinct, column(1))
+    wanted = layout.positions(frame_of(sums.stream))[..., which.ravel()]
+    slope, offset = (filter.units * take(c, which.ravel()) for c in (sums.slope, sums.offset))
+    return Ramp(route(builder, sums.stream, wanted), compact(slope), compact(offset))
+
+
+def _depthwise_products(
+    builder: Builder, over: Sweep, x: Ramp, fill: Ints, integers: Ints, units: Column
+) -> Ramp:
+    weights = np.ascontiguousarray(integers[..., 0])
     reach = int(np.abs(weights).sum(axis=(1, 2)).max())
     check_width(reach * magnitude(x.stream))
     frame = (*over.extent, len(weights))
     stream = builder.accumulate(
         net.Depthwise, [x.stream], frame, window=over.window, fill=fill, weights=weights
     )
-    builder.approximated(
-        stream, reach * fill_error + filter.error * weights[0].size * _largest_code(x)
-    )
     offset = weights.sum(axis=(1, 2)).astype(object) * x.offset
-    return Ramp(stream, compact(filter.units * x.slope), compact(filter.units * offset))
-
-
-def _largest_code(x: Ramp) -> float:
-    """The largest distance of a code from the code of zero."""
-    zero = x.code_of(Fraction(0))
-    return float(max(max(zero) - x.stream.low, x.stream.high - min(zero)))
+    return Ramp(stream, compact(units * x.slope), compact(units * offset))
 
 
 def matmul(
@@ -193,7 +262,7 @@ def matmul(
     order = np.argsort(rows.max(axis=1), kind="stable")
     frame = data.pixels_as((1, len(rows), groups * depth))
     over = Sweep(data, rows[order].reshape(frame), net.Window(), frame[:2], None)
-    filter = filter_of(builder, weights.moved(lambda x: x.reshape(-1, depth)), groups, operand)
+    filter = filter_of(weights.moved(lambda x: x.reshape(-1, depth)), groups, operand)
     ramp, planes = convolve(builder, over, filter)
     products = planes.reshape(len(rows), groups, outputs)[np.argsort(order)].transpose(1, 0, 2)
     index = products.reshape(*batch, -1, outputs)

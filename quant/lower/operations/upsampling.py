@@ -50,7 +50,7 @@ def deconv(
 
     spatial = range(2, len(data.shape))
     window = window_of(operation.window, range(len(spatial)))
-    filter = filter_of(builder, weights.moved(by_output), groups, 1)
+    filter = filter_of(weights.moved(by_output), groups, 1)
     planes, extent = planes_of(data, spatial, [0, 1]), pair(result.shape[2:], 1)
     value = _scatter(builder, data.at(planes), filter, window, extent, operation.window.border)
     return value.at(index_from(value.index, result.shape, spatial, [0, 1]))
@@ -98,15 +98,18 @@ def _scatter(
     outputs, _, _, inputs = filter.integers.shape
     (down, right), (rows, columns) = window.stride, window.size
     reach = [(window.size[a] - 1) * window.dilation[a] // window.stride[a] for a in (0, 1)]
-    phases = np.zeros((down, right, outputs, reach[0] + 1, reach[1] + 1, inputs), np.int64)
-    for row, column in np.ndindex(rows, columns):
-        y, phase_y = divmod(row * window.dilation[0], down)
-        x, phase_x = divmod(column * window.dilation[1], right)
-        phases[phase_y, phase_x, :, reach[0] - y, reach[1] - x] = filter.integers[:, row, column]
-    repeated = filter.select(np.tile(np.arange(outputs), down * right))
-    phased = Filter(
-        phases.reshape(-1, *phases.shape[3:]), repeated.units, repeated.groups, filter.error
-    )
+
+    def by_phase(integers: Index) -> Index:
+        repeated = integers.reshape(down, right, outputs, rows, columns, inputs)
+        phases = np.zeros((down, right, outputs, reach[0] + 1, reach[1] + 1, inputs), np.int64)
+        for row, column in np.ndindex(rows, columns):
+            y, phase_y = divmod(row * window.dilation[0], down)
+            x, phase_x = divmod(column * window.dilation[1], right)
+            taps = repeated[phase_y, phase_x, :, row, column]
+            phases[phase_y, phase_x, :, reach[0] - y, reach[1] - x] = taps
+        return phases.reshape(-1, *phases.shape[3:])
+
+    phased = filter.select(np.tile(np.arange(outputs), down * right)).moved(by_phase)
 
     first = [window.before[a] // window.stride[a] for a in (0, 1)]
     places = [np.arange(extent[a]) + window.before[a] % window.stride[a] for a in (0, 1)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnef_fpga.quant.graph import Border, Sliding
 from nnef_fpga.quant.lower.values import layout
@@ -13,6 +14,7 @@ from nnef_fpga.quant.lower.values.carrying import carry, carry_with_fill
 from nnef_fpga.quant.lower.values.expression import Expression, Ramp
 from nnef_fpga.quant.lower.values.layout import Index
 from nnef_fpga.quant.lower.values.problems import Refusal
+from nnef_fpga.quant.lower.values.rationals import nearest, spread
 from nnef_fpga.quant.lower.values.value import Value, arrange
 from nnef_fpga.quant.network import Ints, Window
 
@@ -54,14 +56,34 @@ class Sweep:
     def arranged(self, builder: Builder, channels: Index) -> Expression:
         return arrange(builder, self.value, self.planes[..., channels])
 
-    def carried(self, builder: Builder, channels: Index) -> tuple[Ramp, Ints, float]:
-        """The given channels as a line, the codes to read outside, and the error of those."""
+    def carried(self, builder: Builder, channels: Index) -> tuple[Ramp, Ints]:
+        """The given channels as a line, and the codes to read outside."""
+        return self._filled(builder, self.arranged(builder, channels), exactly=True)
+
+    def carried_narrow(self, builder: Builder, channels: Index) -> tuple[Ramp, Ints]:
+        """As `carried`, but the codes of a min/max format stay as they are.
+
+        None of them need stand for `outside`, so the caller must make up for the difference.
+        """
         expression = self.arranged(builder, channels)
-        if self.overhangs and self.outside is not None:
-            return carry_with_fill(builder, expression, self.outside)
+        min_max = isinstance(expression, Ramp) and expression.min_max
+        return self._filled(builder, expression, exactly=not min_max)
+
+    def _filled(self, builder: Builder, expression: Expression, exactly: bool) -> tuple[Ramp, Ints]:
+        pads = self.overhangs and self.outside is not None
+        if pads and exactly:
+            return carry_with_fill(builder, expression, self.outside or Fraction(0))
         ramp = carry(builder, expression)
-        idle = min(max(0, ramp.stream.low), ramp.stream.high)
-        return ramp, np.full(len(channels), idle), 0.0
+        wanted = nearest(ramp.code_of(self.outside or Fraction(0))) if pads else 0
+        fill = np.clip(wanted, ramp.stream.low, ramp.stream.high)
+        return ramp, spread(fill, ramp.stream.channels).astype(np.int64)
+
+    def taps_outside(self, axis: int) -> NDArray[np.bool_]:
+        """`[output, tap]` along rows or columns: where the window reads beyond the planes."""
+        window = self.window
+        starts = np.arange(self.extent[axis]) * window.stride[axis] - window.before[axis]
+        taps = starts[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
+        return np.asarray((taps < 0) | (taps >= self.planes.shape[axis]))
 
 
 def pair(values: Sequence[int], default: int) -> Pair:

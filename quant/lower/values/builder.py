@@ -1,8 +1,8 @@
 """Collects layers as the graph is walked. Names, fusion and dead layers are settled afterwards."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,7 +16,8 @@ Frame = tuple[int, int, int]
 ACCUMULATOR_LIMIT = 2**61
 """Accumulators stay below this, so that int64 holds them and their differences."""
 
-_MOVERS = (net.Reshape, net.Resample, net.SelectChannels, net.Concat)
+WIDE_LIMIT = 2**192
+"""Only a sum that holds the zero points of min/max formats may be wider, up to this."""
 
 
 def frame_of(stream: Stream) -> Frame:
@@ -27,12 +28,9 @@ def magnitude(stream: Stream) -> int:
     return max(-stream.low, stream.high, 1)
 
 
-@dataclass(frozen=True)
-class Slack:
-    """A stream's codes may be off by `codes`, since node number `node` rounded a zero point."""
-
-    codes: float
-    node: int
+def is_wide(stream: Stream) -> bool:
+    """Whether it is a sum too wide to send, which exists only in the layer that rounds it."""
+    return magnitude(stream) >= ACCUMULATOR_LIMIT
 
 
 class Builder:
@@ -42,18 +40,11 @@ class Builder:
         self.layers: dict[str, Layer] = {}
         self.hints: dict[str, str] = {}
         """For each stream, the name that it takes if it carries no tensor of the model."""
-        self.slack: dict[str, Slack] = {}
-        self.refinements: dict[int, int] = {}
-        """For each node, the binary places of the zero points that it approximates."""
         self.notes: dict[int, str] = {}
         self.node = 0
         self.subject = ""
         """The number of the node that is being lowered, and the model's name for its result."""
         self._shared: dict[Hashable, Stream] = {}
-
-    @property
-    def refinement(self) -> int:
-        return self.refinements.get(self.node, 0)
 
     def stream(self, role: str, frame: Sequence[int], low: int, high: int) -> Stream:
         name = f"#{len(self.hints)}"
@@ -62,12 +53,8 @@ class Builder:
         return Stream(name, height, width, channels, int(low), int(high))
 
     def add(self, layer: Layer) -> Stream:
-        """Adds a layer whose inputs must be exact, unless it only moves codes."""
-        inexact = [self.slack[s.name] for s in layer.inputs if s.name in self.slack]
-        if inexact and not isinstance(layer, _MOVERS):
+        if any(is_wide(stream) for stream in layer.inputs):
             raise NeedsFormat
-        if inexact:
-            self.slack[layer.name] = max(inexact, key=lambda slack: slack.codes)
         self.layers[layer.name] = layer
         return layer.output
 
@@ -90,21 +77,18 @@ class Builder:
     def requantize(self, source: Stream, rounding: net.Rounding, low: int, high: int) -> Stream:
         """Adds a rounding on its own, which may later join the layer before it."""
         output = self.stream("codes", frame_of(source), low, high)
-        ones = np.ones((1, source.channels), np.int64)
-        self.layers[output.name] = net.Add((source,), output, ones, rounding)
+        layer = self.sum_of(source)
+        self.layers[output.name] = replace(layer, output=output, rounding=rounding)
         return output
 
-    def approximated(self, stream: Stream, codes: float) -> None:
-        """Records that a stream's codes may be off by so much."""
-        if codes:
-            self.slack[stream.name] = Slack(codes, self.node)
-            self.notes[self.node] = (
-                f"{self.subject} may differ from the specification by one code: "
-                "a min/max format's zero point is not a whole number."
-            )
+    def sum_of(self, stream: Stream) -> net.Add:
+        """The stream as a sum of streams that can be sent: itself alone, unless it is wide."""
+        if is_wide(stream):
+            return cast(net.Add, self.layers[stream.name])
+        return net.Add((stream,), stream, np.ones((1, stream.channels), np.int64), None)
 
 
-def check_width(bound: Any) -> None:
+def check_width(bound: Any, limit: int = ACCUMULATOR_LIMIT) -> None:
     """Refuses an accumulator that can reach `bound`, if that is too wide."""
-    if bound >= ACCUMULATOR_LIMIT:
+    if bound >= limit:
         raise NeedsFormat

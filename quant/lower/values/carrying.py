@@ -18,7 +18,6 @@ from nnef_fpga.quant.lower.values.rationals import (
     compact,
     is_finite,
     is_whole,
-    nearest,
     spread,
 )
 from nnef_fpga.quant.lower.values.rounding import TABLE_BITS, round_to
@@ -26,6 +25,9 @@ from nnef_fpga.quant.network import Ints
 
 CARRIED_BITS = 32
 """The widest stream that is made only to carry an unformatted value."""
+
+MIN_MAX_BITS = 56
+"""The same for the codes of a min/max format, which need steps so fine that zero is one of them."""
 
 
 def carry(
@@ -38,8 +40,6 @@ def carry(
     if isinstance(expression, Ramp) and _is_carried(expression, whole, common):
         slope, offset = compact(expression.slope), compact(expression.offset)
         return Ramp(expression.stream, slope, offset, min_max=expression.min_max)
-    if any(stream.name in builder.slack for stream in ex.streams(expression)):
-        raise NeedsFormat
     reached = _landmarks(expression)
     origin = reached[0][:1] if common else reached[0]
     if whole is not None:
@@ -47,7 +47,8 @@ def carry(
     distances = [values - origin for values in reached]
     unit = column(common_unit(np.concatenate(distances))) if common else common_units(*distances)
     codes = np.concatenate([distance / unit for distance in distances])
-    if max(codes) - min(codes) >= 2**CARRIED_BITS or max(abs(codes)) >= 2**CARRIED_BITS:
+    bits = MIN_MAX_BITS if _has_min_max(expression) else CARRIED_BITS
+    if max(codes) - min(codes) >= 2**bits or max(abs(codes)) >= 2**bits:
         raise NeedsFormat
     grid = Grid(compact(unit), compact(-origin / unit), int(min(codes)), int(max(codes)))
     return grid.meaning(round_to(builder, expression, grid))
@@ -87,26 +88,17 @@ def _landmarks(expression: Expression) -> list[Column]:
     return list(np.array(rows).T)
 
 
-def carry_with_fill(
-    builder: Builder, expression: Expression, real: Fraction
-) -> tuple[Ramp, Ints, float]:
-    """The value carried, each channel's code for `real`, and the largest error of those codes.
-
-    The codes lie in the stream's range. Only a min/max format gives an error.
-    """
-    if isinstance(expression, Ramp) and expression.min_max and _is_carried(expression, None, False):
-        ramp, finer = expression, 1
-        if not is_whole(ramp.code_of(real)):
-            finer = 2**builder.refinement
-    else:
-        ramp, finer = carry(builder, expression, whole=real), 1
-    ideal = ramp.code_of(real) * finer
-    fill = nearest(ideal)
-    source = ramp.stream
-    low, high = min(source.low * finer, *fill), max(source.high * finer, *fill)
+def carry_with_fill(builder: Builder, expression: Expression, real: Fraction) -> tuple[Ramp, Ints]:
+    """The value carried, and each channel's code for `real`, which lies in the stream's range."""
+    ramp = carry(builder, expression, whole=real)
+    fill, source = ramp.code_of(real) // 1, ramp.stream
+    low, high = min(source.low, *fill), max(source.high, *fill)
     if (low, high) != (source.low, source.high):
-        if high - low >= 2**CARRIED_BITS or source.name in builder.slack:
+        if high - low >= 2 ** (MIN_MAX_BITS if _has_min_max(expression) else CARRIED_BITS):
             raise NeedsFormat
-        wider = round_to(builder, Ramp(source, column(finer)), Grid.whole(low, high))
-        ramp = replace(ramp, stream=wider, slope=ramp.slope / finer)
-    return ramp, spread(fill, source.channels).astype(np.int64), float(max(abs(ideal - fill)))
+        ramp = replace(ramp, stream=round_to(builder, Ramp(source), Grid.whole(low, high)))
+    return ramp, spread(fill, source.channels).astype(np.int64)
+
+
+def _has_min_max(expression: Expression) -> bool:
+    return isinstance(expression, Ramp) and expression.min_max

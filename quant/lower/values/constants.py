@@ -26,6 +26,7 @@ from nnef_fpga.quant.network import Ints
 
 UNFORMATTED_WEIGHT_BITS = 16
 WEIGHT_BITS = 40
+UNDEFINED = "has a constant without a value, such as the root of a negative number. Correct it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,13 +131,13 @@ def scaled(known: Known, factors: NDArray[Any]) -> Known:
 def codes_in(format: Format, known: Known) -> Ints:
     """The exact codes of a constant."""
     reals = known.approximate()
+    if np.isnan(reals).any():
+        raise Refusal(UNDEFINED)
     if isinstance(format, Logarithmic):
         return formats.quantize(format, reals)
     grid, places = grid_of(format)
     margin = np.where(np.isfinite(reals), np.abs(reals), 0) * ERROR
-    unknown = np.isnan(reals)
-    bounds = np.where(unknown, -np.inf, reals - margin), np.where(unknown, np.inf, reals + margin)
-    least, most = grid.enclose(bounds, places)
+    least, most = grid.enclose((reals - margin, reals + margin), places)
     codes = least.reshape(known.shape)
     doubtful = (least != most).reshape(known.shape)
     channels = np.broadcast_to(places, known.shape)[doubtful]
@@ -145,30 +146,30 @@ def codes_in(format: Format, known: Known) -> Ints:
     return codes
 
 
-def integer_rows(known: Known, refinement: int) -> tuple[Ints, Column, float]:
-    """Integers, the unit of each row (the first axis), and the largest error of any integer.
-
-    There is an error only with a shift, which is rounded to `refinement` binary places.
-    """
+def integer_rows(known: Known) -> tuple[Ints, Column]:
+    """Integers, and the unit of each row (the first axis), whose products are the elements."""
     codes = known.codes.reshape(len(known.codes), -1)
-    group = known.group.reshape(codes.shape)
-    scale, error = known.scale, 0.0
+    group, scale = known.group.reshape(codes.shape), known.scale
     if not is_finite(scale):
         raise Refusal("has weights that are infinite or undefined")
-    if known.shift is not None:
-        shift = known.shift * 2**refinement
-        codes = (codes << refinement) + nearest(shift).astype(np.int64)[group]
-        scale, error = scale / 2**refinement, float(max(abs(shift - nearest(shift))))
     limit = 2 ** (WEIGHT_BITS if known.formatted else UNFORMATTED_WEIGHT_BITS)
-    if (group == group[:, :1]).all() and np.abs(codes).max() < limit:
-        return codes.reshape(known.shape), scale[group[:, 0]], error
-    rows, units, gain = [], [], 1.0
+    even = known.shift is None and (group == group[:, :1]).all()
+    if even and -limit < int(codes.min()) and int(codes.max()) < limit:
+        return known.codes, scale[group[:, 0]]
+    rows, units = [], []
     for row_codes, row_groups in zip(codes, group, strict=True):
         pairs, places = np.unique([row_codes, row_groups], axis=1, return_inverse=True)
-        numbers = pairs[0].astype(object) * scale[pairs[1]]
+        numbers = replace(known, codes=pairs[0], group=pairs[1]).exact()
         units.append(common_unit(numbers))
         if max(abs(numbers)) >= limit * units[-1]:
             raise NeedsFormat
         rows.append((numbers // units[-1]).astype(np.int64)[places.ravel()])
-        gain = max(gain, float(max(scale[pairs[1]]) / units[-1]))
-    return np.array(rows).reshape(known.shape), column(units), error * gain
+    return np.array(rows).reshape(known.shape), column(units)
+
+
+def without_shifts(known: Known) -> tuple[Known, Column | None]:
+    """Takes out the shift of each row (the first axis), in real units, if each row has one."""
+    group = known.group.reshape(len(known.group), -1)
+    if known.shift is None or (group != group[:, :1]).any():
+        return known, None
+    return replace(known, shift=None), (known.shift * known.scale)[group[:, 0]]

@@ -1,9 +1,10 @@
 """Real functions of the codes in streams, channel by channel, that are not yet rounded."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,7 +84,8 @@ def combine(function: str, *arguments: Expression) -> Expression:
         return arguments[0]
     if all(isinstance(argument, Fixed) for argument in arguments):
         compute = np.frompyfunc(lambda *xs: functions.compute(function, *xs), len(arguments), 1)
-        return Fixed(compute(*(a.values for a in arguments if isinstance(a, Fixed))))
+        with np.errstate(all="ignore"):
+            return Fixed(compute(*(a.values for a in arguments if isinstance(a, Fixed))))
     match function, arguments:
         case "neg", (x,):
             return combine("mul", x, fixed(-1))
@@ -194,37 +196,86 @@ def rebuild(
 
 
 def evaluate(expression: Expression, channel: int, codes: Mapping[Stream, int]) -> Number:
-    """The exact value in one channel."""
+    """The exact value in one channel; NaN if it has none."""
+    return _values(expression, channel, codes)[expression]
+
+
+def why_undefined(expression: Expression, channel: int, codes: Mapping[Stream, int]) -> str:
+    """What makes the value NaN, as a noun."""
+    values = _values(expression, channel, codes)
+    first = next(term for term, value in values.items() if value != value)
+    name = first.function if isinstance(first, Apply) else ""
+    return functions.DOMAINS.get(name, "an undefined combination of infinities")
+
+
+def _values(
+    expression: Expression, channel: int, codes: Mapping[Stream, int]
+) -> dict[Expression, Number]:
+    def of_channel(values: Column) -> Number:
+        return cast(Number, values[channel if len(values) > 1 else 0])
+
     values: dict[Expression, Number] = {}
     for term in terms(expression):
         if isinstance(term, Apply):
             values[term] = functions.compute(term.function, *(values[a] for a in term.arguments))
         elif isinstance(term, Fixed):
-            values[term] = take(term.values, [channel])[0]
+            values[term] = of_channel(term.values)
         else:
-            slope, offset, low, high = (take(c, [channel])[0] for c in columns(term))
-            values[term] = min(max(codes[term.stream] * slope + offset, low), high)
-    return values[expression]
+            line = codes[term.stream] * of_channel(term.slope) + of_channel(term.offset)
+            values[term] = min(max(line, of_channel(term.low)), of_channel(term.high))
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosure:
+    """What is known of a value over each of several ranges of codes."""
+
+    bounds: Interval
+    undefined: NDArray[np.bool_]
+    """Where it is certain to have no value at any code of the range."""
+    doubtful: NDArray[np.bool_]
+    """Where it may have none at some."""
+    steady: NDArray[np.bool_]
+    """Where all its lines are clamped throughout, so that it is the same at every code."""
 
 
 def enclose(
     expression: Expression, channels: Ints, codes: Mapping[Stream, tuple[Ints, Ints]]
-) -> Interval:
+) -> Enclosure:
     """Bounds on the value, for each entry of `channels` and its range of codes in each stream."""
     bounds: dict[Expression, Interval] = {}
+    never = np.zeros(channels.shape, bool)
+    undefined: dict[Expression, Any] = defaultdict(lambda: never)
+    doubtful: dict[Expression, Any] = defaultdict(lambda: never)
+    steady = ~never
     for term in terms(expression):
         if isinstance(term, Apply):
-            bounds[term] = functions.enclose(term.function, *(bounds[a] for a in term.arguments))
+            arguments = [bounds[a] for a in term.arguments]
+            low, high = bounds[term] = functions.enclose(term.function, *arguments)
+            outside = functions.outside_domain(term.function, *arguments)
+            undefined[term] = outside | _inherited(term, arguments[0], undefined, surely=True)
+            unbounded = np.isneginf(low) & np.isposinf(high)
+            doubtful[term] = unbounded | _inherited(term, arguments[0], doubtful, surely=False)
         elif isinstance(term, Fixed):
             bounds[term] = _constant_bounds(term.values, channels)
         else:
-            slope, offset, low, high = (_constant_bounds(c, channels) for c in columns(term))
+            slope, offset, floor, top = (_constant_bounds(c, channels) for c in columns(term))
             first, last = codes[term.stream]
             product = functions.enclose("mul", (first.astype(float), last.astype(float)), slope)
             line = functions.enclose("add", product, offset)
-            bounds[term] = functions.enclose("min", functions.enclose("max", line, low), high)
-    least, most = bounds[expression]
-    return np.broadcast_to(least, channels.shape), np.broadcast_to(most, channels.shape)
+            bounds[term] = functions.enclose("min", functions.enclose("max", line, floor), top)
+            steady = steady & ((line[1] <= floor[0]) | (line[0] >= top[1]) | ~np.any(slope, axis=0))
+    least, most = (np.broadcast_to(end, channels.shape) for end in bounds[expression])
+    return Enclosure((least, most), undefined[expression], doubtful[expression], steady)
+
+
+def _inherited(term: Apply, first: Interval, marks: Mapping[Expression, Any], surely: bool) -> Any:
+    """Where a mark on an argument is passed on. A choice passes on those of the side it takes."""
+    marked = [marks[argument] for argument in term.arguments]
+    if term.function != "select":
+        return np.logical_or.reduce(marked)
+    yes, no = (first[0] > 0, first[1] == 0) if surely else (first[1] > 0, first[0] == 0)
+    return marked[0] | (yes & marked[1]) | (no & marked[2])
 
 
 def _constant_bounds(values: Column, channels: Ints) -> Interval:

@@ -32,7 +32,7 @@ def format_value(builder: Builder, value: Value, format: Format) -> Value:
     value, channels = align_with(builder, value, places)
     grid = grid.select(channels)
     padding = (grid.code(value.padding) - grid.zero[0]) * grid.scale[0]
-    expression = grid.meaning(round_to(builder, value.expression, grid))
+    expression = grid.meaning(round_to(builder, value.expression, grid, value.index))
     return replace(value, expression=expression, padding=padding if value.padded else Fraction(0))
 
 
@@ -98,11 +98,8 @@ def send(builder: Builder, known: Known, frame: tuple[int, int, int], index: Ind
     """A constant in a stream where it has this frame and index."""
     order = np.argsort(index, axis=None)
     rows = known.moved(lambda x: x.ravel()[order].reshape(-1, frame[2]).T)
-    shift = known.shift
-    even = shift is not None and bool((rows.group == rows.group[:, :1]).all())
-    if shift is not None:
-        rows = replace(rows, shift=None) if even else constants.from_numbers(rows.exact())
-    integers, units, _ = constants.integer_rows(rows, 0)
-    offset = shift[rows.group[:, 0]] * units if shift is not None and even else units * 0
+    rows, shifts = constants.without_shifts(rows)
+    integers, units = constants.integer_rows(rows)
+    offset = units * 0 if shifts is None else shifts
     stream = constant(builder, integers.T.reshape(frame), integers.min(), integers.max())
     return Value(Ramp(stream, units, offset), index)

@@ -34,8 +34,13 @@ class Function:
 
 
 def compute(name: str, *arguments: Number) -> Number:
-    """The exact result. At a pole or outside the domain, it is what floating point gives."""
+    """The exact result. At a pole or outside the domain, it is what floating point gives.
+
+    Whatever is computed from an undefined number is undefined, but for a choice that passes it by.
+    """
     function = FUNCTIONS[name]
+    if any(argument != argument for argument in arguments[: 1 if name == "select" else None]):
+        return math.nan
     if name == "select" or not any(isinstance(argument, float) for argument in arguments):
         try:
             return number(function.exact(*arguments))
@@ -50,6 +55,23 @@ def enclose(name: str, *arguments: Interval) -> Interval:
     with np.errstate(all="ignore"):
         low, high = FUNCTIONS[name].bounds(*arguments)
     return _unless(np.isnan(low) | np.isnan(high), (low, high))
+
+
+def outside_domain(name: str, *arguments: Interval) -> Any:
+    """Where the function is undefined for all arguments within the given bounds."""
+    (low, high), (least, most) = arguments[0], arguments[-1]
+    match name:
+        case "sqrt" | "rsqrt" | "log" | "log2":
+            return high < 0
+        case "asin" | "acos" | "atanh":
+            return (high < -1) | (low > 1)
+        case "acosh":
+            return high < 1
+        case "pow":
+            return (high < 0) & (least == most) & (least != np.floor(least))
+        case "div":
+            return (low == 0) & (high == 0) & (least == 0) & (most == 0)
+    return False
 
 
 def widen(low: Reals, high: Reals) -> Interval:
@@ -231,5 +253,14 @@ FUNCTIONS: dict[str, Function] = {
     "not": Function(lambda x: 1 - x, lambda x: 1 - x, _negation),
     "select": Function(lambda c, x, y: x if c else y, np.where, _select_bounds),
 }
+
+DOMAINS = {
+    **dict.fromkeys(("sqrt", "rsqrt", "pow"), "the root of a negative number"),
+    **dict.fromkeys(("log", "log2"), "the logarithm of a negative number"),
+    **{name: f"{name} of a number beyond -1 to 1" for name in ("asin", "acos", "atanh")},
+    "acosh": "acosh of a number below 1",
+    "div": "zero divided by zero",
+}
+"""How each function can come to have no value. Any other can only from an infinity."""
 
 LOGICAL = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not"})

@@ -29,12 +29,3 @@ class NeedsFormat(Exception):
     def __init__(self, operand: int | None = None) -> None:
         super().__init__()
         self.operand = operand
-
-
-class TooCoarse(Exception):
-    """The zero point that `node` approximated needs `bits` more bits to stay within one code."""
-
-    def __init__(self, node: int, bits: int) -> None:
-        super().__init__()
-        self.node = node
-        self.bits = bits

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnef_fpga.quant import network as net
-from nnef_fpga.quant.lower.values.builder import Builder, Frame, frame_of
+from nnef_fpga.quant.lower.values.builder import Builder, Frame, frame_of, is_wide
 from nnef_fpga.quant.lower.values.layout import PADDING, Index, is_identity
-from nnef_fpga.quant.lower.values.problems import Refusal
+from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
 from nnef_fpga.quant.network import Ints, Stream
 
 
@@ -18,6 +18,8 @@ def route(builder: Builder, source: Stream, wanted: Index, fill: Ints | None = N
     Padding takes `fill`, which has one code for each wanted channel.
     """
     frame = (wanted.shape[0], wanted.shape[1], wanted.shape[2])
+    if is_wide(source):
+        return _route_terms(builder, builder.sum_of(source), wanted)
     if is_identity(wanted, source.pixels * source.channels):
         return _reshape(builder, source, frame)
     fill = np.full(frame[2], source.low) if fill is None else fill
@@ -32,6 +34,15 @@ def route(builder: Builder, source: Stream, wanted: Index, fill: Ints | None = N
             stream = _select(builder, _reshape(builder, source, before), channels)
             return _reshape(builder, _resample(builder, stream, rows, columns, fills[0]), frame)
     raise Refusal("pads a tensor whose format varies along an axis that is not sent last")
+
+
+def _route_terms(builder: Builder, total: net.Add, wanted: Index) -> Stream:
+    """A sum that is too wide to send is taken again, after each of its terms has been moved."""
+    multipliers = total.multipliers[:, wanted % total.output.channels]
+    if wanted.min() < 0 or (multipliers != multipliers[:, :1, :1]).any():
+        raise NeedsFormat
+    terms = [route(builder, stream, wanted) for stream in total.inputs]
+    return builder.accumulate(net.Add, terms, wanted.shape, multipliers=multipliers[:, 0, 0])
 
 
 def _cuts(source: Frame, target: Frame) -> Iterator[tuple[Frame, Frame]]:
@@ -95,11 +106,7 @@ def concatenate(builder: Builder, parts: list[Stream]) -> Stream:
 
 def _reshape(builder: Builder, source: Stream, frame: Frame) -> Stream:
     producer = builder.layers.get(source.name)
-    if (
-        frame_of(source) != frame
-        and isinstance(producer, net.Reshape)
-        and source.name not in builder.slack
-    ):
+    if frame_of(source) != frame and isinstance(producer, net.Reshape):
         source = producer.inputs[0]
     if frame_of(source) == frame:
         return source

@@ -87,9 +87,8 @@ def arrange(builder: Builder, value: Value, wanted: Index) -> Expression:
         expression = carry(builder, expression, common=True)
     if wanted.min() >= 0:
         return ex.rebuild(expression, lambda stream: route(builder, stream, wanted), channels)
-    ramp, fill, error = carry_with_fill(builder, expression, value.padding)
+    ramp, fill = carry_with_fill(builder, expression, value.padding)
     stream = route(builder, ramp.stream, wanted, fill[channels])
-    builder.approximated(stream, error)
     return ex.rebuild(ramp, lambda _: stream, channels)
 
 

@@ -87,12 +87,11 @@ def test_a_flat_list_finds_its_axis(tmp_path, shape, head, axis):
     )
 
 
-@pytest.mark.parametrize(("bias_scales", "axis"), [([1, 2], 1), ([[1, 2]], 0)])
-def test_a_square_deconv_filter_follows_the_other_flat_lists(tmp_path, bias_scales, axis):
+def test_a_square_deconv_filter_follows_the_other_flat_lists(tmp_path):
     body = f"{variable([2, 2, 2, 2])} {variable([1, 2], 'b')} y = deconv(x, w, b);"
-    formats = {"w": INT8.format([1, 2]), "b": INT8.format(bias_scales)}
+    formats = {"w": INT8.format([1, 2]), "b": INT8.format([1, 2])}
     read_ = read(model(tmp_path, body, shape=[1, 2, 3, 3], formats=formats), data=False)
-    assert read_.tensors["w"].format.scale.shape.index(2) == axis
+    assert read_.tensors["w"].format.scale.shape == (1, 2, 1, 1)
 
 
 def test_floats_with_a_format_become_codes(tmp_path):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from cases import arrays, folders, shared
+from cases import FAULTS, arrays, folders, shared
 
+from nnef_fpga import flow
 from nnef_fpga.flow.nnef import read
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.errors import InputError
@@ -20,8 +21,8 @@ CASES = [
 ]
 
 
-def allowed_difference(case, name):
-    return int(name.startswith("softmax") or case.endswith("min_max_formats"))
+def allowed_difference(name):
+    return int(name.startswith("softmax"))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -33,7 +34,7 @@ def test_codes_are_the_expected_ones(case):
     for view in network.outputs:
         codes = from_frames(view, streams[view.stream.name])
         assert codes.shape == expected[view.name].shape
-        assert np.abs(codes - expected[view.name]).max() <= allowed_difference(case, view.name)
+        assert np.abs(codes - expected[view.name]).max() <= allowed_difference(view.name)
     read_streams = {stream.name for layer in network.layers for stream in layer.inputs}
     read_streams |= {view.stream.name for view in network.outputs}
     for layer in network.layers:
@@ -53,7 +54,7 @@ def test_dump_gives_every_formatted_tensor_of_the_trace(case):
     for name, codes in arrays(folder / "trace.npz").items():
         if graph.tensors[name].format is not None and codes.dtype.kind == "i":
             assert dumped[name].shape == codes.shape
-            assert np.abs(dumped[name] - codes).max() <= allowed_difference(case, name), name
+            assert np.abs(dumped[name] - codes).max() <= allowed_difference(name), name
 
 
 def test_a_channels_last_model_loses_its_transposes():
@@ -97,3 +98,9 @@ def test_a_float_model_is_pointed_to_quantize():
     problems = survey(graph).problems
     assert {problem.kind for problem in problems} == {"format"}
     assert len(problems) > 3
+
+
+def test_no_difference_spreads_from_a_min_max_filter():
+    folder = FAULTS / "min-max"
+    codes = flow.run(folder / "m", folder / "x.npy", codes=True).outputs["y"]
+    assert codes.ravel().tolist() == np.load(folder / "want.npy").ravel().tolist()

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from exact_evaluator import precisely
-from exact_graphs import Sketch, activation, junction, movement, product, random_case, reduction
+from exact_graphs import STEPS, MinMaxSketch, Sketch, convolution, random_case
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from mpmath import exp
@@ -76,32 +76,25 @@ def test_partly_formatted_graphs_are_exact_or_refused(rng):
         reject()
 
 
-class MinMaxSketch(Sketch):
-    def fitted(self, reals, axis=None):
-        x = np.array(reals, dtype=float)
-        return min_max(
-            x.min() * 0.9 - 0.1, x.max() * 0.9 + 0.1, self.random.randint(2, 6), x.ndim - 1
-        )
-
-
 @settings(max_examples=60)
-@given(RANDOMS, st.sampled_from([activation, junction, movement, product, reduction]))
-def test_min_max_formats_are_exact_unless_a_note_says_otherwise(rng, step):
-    s = MinMaxSketch(rng)
-    y = step(s, s.input((1, 3, 2, 4)))
-    case = s.case([s.call("copy", y)] if s.tensors[y].format is None else [y])
-    check(case, allowed=len(lower(case.graph).notes))
+@given(RANDOMS)
+def test_graphs_with_min_max_formats_are_exact(rng):
+    check(random_case(rng, steps=[*STEPS, convolution], sketch=MinMaxSketch))
 
 
 @pytest.mark.parametrize("function", ["copy", "abs", "tanh"])
-@pytest.mark.parametrize("bits", [2, 4, 8])
-def test_a_rounded_zero_point_stays_within_one_code(bits, function):
+@pytest.mark.parametrize(("bits", "least"), [(2, -1.37), (8, -1.37), (8, -1e-6), (8, 0.3)])
+def test_zero_points_between_codes_are_exact_in_filters_and_padding(bits, least, function):
     s = Sketch(random.Random(bits))
-    x = s.input((1, 3, 4, 4), min_max(-1.37, 2.1, bits))
+    x = s.input((1, 3, 4, 4), min_max(least, 2.1, bits))
     weights = s.constant((2, 3, 3, 3), format=min_max(-1.1, 1.63, bits))
     y = s.node(g.Conv(SAME, 1), [x, weights], (1, 2, 4, 4), inner=True)
-    network = check(s.case([s.call(function, y, format=linear(0.05))]), allowed=1)
-    assert "min/max" in network.notes[0]
+    format = linear(2**-12, bits=16) if function == "copy" else linear(0.2, bits=5)
+    network = check(s.case([s.call(function, y, format=format)]))
+    assert not network.notes
+    convolutions = [layer for layer in network.layers if isinstance(layer, net.Conv)]
+    assert all(layer.inputs[0].bits == bits for layer in convolutions)
+    assert all(np.abs(layer.weights).max() < 2**bits for layer in convolutions)
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3])
