@@ -10,6 +10,8 @@ def mend(module: dict[str, Any]) -> None:
     for cell in module["cells"].values():
         if cell["type"] == "RAM64X1S":
             _as_dual_port(cell)
+        elif cell["type"] == "RAMB36E1":
+            _share_parity(cell)
 
 
 def _as_dual_port(cell: Cell) -> None:
@@ -18,3 +20,11 @@ def _as_dual_port(cell: Cell) -> None:
     for pins in (cell["connections"], cell["port_directions"]):
         pins["DPO"] = pins.pop("O")
         pins |= {f"DPRA{bit}": pins[f"A{bit}"][:] for bit in range(6)}
+
+
+def _share_parity(cell: Cell) -> None:
+    """At a width of 9 the two halves take turns to hold the ninth bit, each from its own pin."""
+    for port in "AB":
+        if int(cell["parameters"].get(f"WRITE_WIDTH_{port}", "0"), 2) == 9:
+            parity = cell["connections"][f"DIP{port}DIP"]
+            parity[1] = parity[0]

@@ -13,6 +13,8 @@ from pathlib import Path
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.sim import tools
 from nnef_fpga.sim.bitstream import debian
+from nnef_fpga.sim.bitstream.xray.database import Database
+from nnef_fpga.sim.bitstream.xray.fabric import Fabric
 
 DATABASE_SETTING = "XRAY_DATABASE_DIR"
 """Project X-Ray's own name for the folder that holds `zynq7/`."""
@@ -52,6 +54,10 @@ class Programs:
     """Project X-Ray's `zynq7` folder."""
     versions: Mapping[str, str]
     """By tool. Project X-Ray prints no version, so a digest of its files stands for one."""
+
+    def fabric(self, part: str) -> Fabric:
+        """The part's wires, with the rest of its database. This takes a few seconds."""
+        return Fabric(Database(self.database, die(part), part))
 
     def device_options(self, part: str) -> list[str]:
         """What tells nextpnr the part."""
