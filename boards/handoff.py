@@ -8,8 +8,8 @@ import math
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from nnef_fpga.boards.accelerator import CORE_CELL
 from nnef_fpga.boards.board import Family
+from nnef_fpga.boards.driver import SHELL_CELL
 from nnef_fpga.boards.processors import PROCESSORS, Settings
 
 HANDOFF = "accelerator.hwh"
@@ -41,14 +41,14 @@ def handoff(family: Family, clock_mhz: float, pll_mhz: float = 1000) -> str:
     modules = SubElement(root, "MODULES")
     processor = _module(modules, "ps", f"ip:{ps.kind}:1.0", clocks, ps.control.bus, "MASTER")
     processor.set("IS_PL", "FALSE")
-    _module(modules, CORE_CELL, "module_ref:nnef_shell:1.0", {}, "s_axi", "SLAVE")
+    _module(modules, SHELL_CELL, "module_ref:nnef_shell:1.0", {}, "s_axi", "SLAVE")
     SubElement(
         SubElement(processor, "MEMORYMAP"),
         "MEMRANGE",
         ADDRESSBLOCK="reg0",
         BASEVALUE=f"{_SHELL_ADDRESS[family]:#x}",
         HIGHVALUE=f"{_SHELL_ADDRESS[family] + _SHELL_BYTES - 1:#x}",
-        INSTANCE=CORE_CELL,
+        INSTANCE=SHELL_CELL,
         MASTERBUSINTERFACE=ps.control.bus,
         MEMTYPE="REGISTER",
         SLAVEBUSINTERFACE="s_axi",

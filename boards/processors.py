@@ -1,9 +1,9 @@
-"""Vivado's names for the processing system of each family, and our settings of it and the DMA."""
+"""Vivado's names for the processing system of each family, and our settings of it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nnef_fpga.boards.board import Family
+from nnef_fpga.boards.board import Board, Family
 
 Settings = Mapping[str, str | int]
 
@@ -19,7 +19,7 @@ class AxiPort:
 
 @dataclass(frozen=True)
 class Processor:
-    """`control` reaches the registers, `data` serves the DMA, and `weights` the read master."""
+    """`control` reaches the registers, `data` serves frames, and `weights` the read master."""
 
     kind: str
     clock: str
@@ -81,16 +81,33 @@ PROCESSORS: Mapping[Family, Processor] = {
     ),
 }
 
-DMA_SETTINGS: Settings = {
-    "c_include_sg": 0,
-    "c_sg_include_stscntrl_strm": 0,
-    "c_sg_length_width": 26,
-    "c_include_mm2s": 1,
-    "c_include_s2mm": 1,
-    "c_m_axi_mm2s_data_width": 64,
-    "c_m_axis_mm2s_tdata_width": 64,
-    "c_m_axi_s2mm_data_width": 64,
-    "c_s_axis_s2mm_tdata_width": 64,
-    "c_mm2s_burst_size": 16,
-    "c_s2mm_burst_size": 16,
-}
+_PLAIN_DDR_MB = 512
+"""What a Zynq-7000 with no board preset maps. The most that one can have is twice that."""
+
+
+def reach(board: Board) -> int:
+    """The shell's masters reach the DDR below this address."""
+    if board.family == "zynq-ultrascale+":
+        return 1 << 40
+    plain = board.ddr.size_mb is not None and board.ddr.size_mb <= _PLAIN_DDR_MB
+    return _PLAIN_DDR_MB << (20 if plain else 21)
+
+
+def ddr_settings(board: Board) -> Settings:
+    """With these, Vivado maps all of `reach`. The real DDR is set up by the boot image alone."""
+    if board.family == "zynq-ultrascale+":
+        # Any size above 2 GB opens the whole of the high window.
+        return {
+            "PSU__DDRC__DRAM_WIDTH": "16 Bits",
+            "PSU__DDRC__DEVICE_CAPACITY": "8192 MBits",
+            "PSU__DDRC__BG_ADDR_COUNT": 1,
+            "PSU__DDRC__ROW_ADDR_COUNT": 16,
+            "PSU__DDR_HIGH_ADDRESS_GUI_ENABLE": 1,
+            "PSU__HIGH_ADDRESS__ENABLE": 1,
+        }
+    if reach(board) == _PLAIN_DDR_MB << 20:
+        return {}
+    return {
+        "PCW_UIPARAM_DDR_PARTNO": "MT41J256M16 RE-125",
+        "PCW_DDR_RAM_HIGHADDR": f"0x{reach(board) - 1:X}",
+    }

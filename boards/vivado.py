@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from nnef_fpga.boards import accelerator
+from nnef_fpga.boards import driver
 from nnef_fpga.boards.board import Board
+from nnef_fpga.boards.driver.files import TIMING_VERSION
 from nnef_fpga.boards.handoff import HANDOFF
-from nnef_fpga.boards.processors import DMA_SETTINGS, PROCESSORS
+from nnef_fpga.boards.processors import PROCESSORS, ddr_settings
 from nnef_fpga.boards.rendering import render
 
 SCRIPT = "build.tcl"
@@ -22,9 +23,9 @@ def script(
     rtl_files: Iterable[str],
     streams_weights: bool,
 ) -> str:
-    """The script for the files of `rtl/`, of which the module `top` has the AXI ports."""
+    """The script for the files of `rtl/`, of which the module `top` is the shell."""
     ps = PROCESSORS[board.family]
-    settings = {**ps.settings, ps.frequency: f"{clock_mhz:g}"}
+    settings = {**ps.settings, **ddr_settings(board), ps.frequency: f"{clock_mhz:g}"}
     for port in (ps.control, ps.data, ps.weights)[: 3 if streams_weights else 2]:
         settings |= port.settings
 
@@ -33,17 +34,15 @@ def script(
         board=board,
         design_hash=design_hash,
         clock_mhz=clock_mhz,
-        clocks=sorted({clock_mhz, *(mhz for mhz in board.clocks_mhz if mhz < clock_mhz)})[::-1],
+        slowest_mhz=min(board.clocks_mhz),
         rtl_files=sorted(rtl_files),
         top=top,
         streams_weights=streams_weights,
         ps=ps,
         ps_settings=settings,
-        dma_settings=DMA_SETTINGS,
-        dma=accelerator.DMA_CELL,
-        core=accelerator.CORE_CELL,
-        bitstream=accelerator.BITSTREAM,
+        shell=driver.SHELL_CELL,
+        bitstream=driver.BITSTREAM,
         handoff=HANDOFF,
-        timing=accelerator.TIMING,
-        version=accelerator.VERSION,
+        timing=driver.TIMING,
+        version=TIMING_VERSION,
     )

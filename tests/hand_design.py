@@ -7,7 +7,7 @@ from amaranth import Module
 from amaranth.lib import stream, wiring
 from block_bench import plain_view
 
-from nnef_fpga.boards.accelerator import Port
+from nnef_fpga.boards.driver import Port
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.design import Design, Estimate

@@ -2,7 +2,7 @@
 #
 # SETUP.tcl sets `vendor`, a dict from each kind of IP to its parameters, buses and pins as Vivado
 # wrote them in a .hwh file, and `outcome`, which says how synthesis and timing end. The block
-# design is written to block_design.txt beside it.
+# design is written to block_design.txt beside it, and all settings to settings.txt.
 
 namespace eval stub {
     variable setup [lindex $::argv 0] vendor {} outcome {}
@@ -82,7 +82,7 @@ proc create_bd_cell {args} {
         set kind [option $args -reference]
         set text [dict get $::stub::sources $kind.v]
         dict set ::stub::vendor $kind pins {aclk I aresetn I}
-        set pattern {interface:(\w+):1\.0 (\w+) (?:TVALID|ARVALID)"[^\n]*\n *(input|output)}
+        set pattern {interface:(\w+):1\.0 (\w+) ARVALID"[^\n]*\n *(input|output)}
         foreach {_ type bus direction} [regexp -all -inline $pattern $text] {
             set role [expr {$direction eq "output" ? "master" : "slave"}]
             dict set ::stub::vendor $kind buses $bus [list $type $role]
@@ -101,6 +101,8 @@ proc set_property {name value target} {
     } elseif {$name eq "top"} {
         dict get $::stub::sources $value.v
         set ::stub::top $value
+    } elseif {$name eq "strategy"} {
+        dict set ::stub::settings [get_runs $target] strategy $value
     } elseif {$name ne "synth_checkpoint_mode"} {
         error "no property $name"
     }
@@ -170,6 +172,10 @@ proc launch_runs {name args} {
         }
     }
     spill [file join $folder runme.log] $log
+    dict for {target settings} $::stub::settings {
+        dict for {key value} $settings {append lines "$target $key $value\n"}
+    }
+    spill [file join [file dirname $::stub::setup] settings.txt] $lines
     if {$name eq [dict get $::stub::outcome failing_run]} {return}
     lappend ::stub::finished $name
     if {$name eq "impl_1" && [option $args -to_step] eq "write_bitstream"} {
@@ -200,6 +206,8 @@ proc report_utilization {args} {
         "| DSPs           |    4 |     0 |       220 |  1.82 |"
     } \n]
 }
+
+proc version {flag} {return 2022.1}
 
 proc report_timing_summary {args} {spill [option $args -file] "written by the stubs"}
 

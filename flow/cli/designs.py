@@ -223,7 +223,7 @@ def _print_implementation(done: "Implementation") -> None:
 
 
 def _next_steps(built: "Build") -> str:
-    from nnef_fpga.boards import accelerator, vivado
+    from nnef_fpga.boards import driver, vivado
     from nnef_fpga.flow.folder.deploy import NOTEBOOK
 
     script = built.vivado / vivado.SCRIPT
@@ -235,7 +235,7 @@ def _next_steps(built: "Build") -> str:
         "make a bitstream": command("-mode", "batch", "-source", script, program="vivado"),
         "run on the board": f"copy {built.deploy} to it, and open {NOTEBOOK}",
     }
-    if (built.deploy / accelerator.BITSTREAM).exists():
+    if (built.deploy / driver.BITSTREAM).exists():
         del steps["make a bitstream"]
     return "\nNext steps:\n" + "\n".join(f"  {aim:<18}{how}" for aim, how in steps.items())
 

@@ -6,11 +6,9 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from pydantic import BaseModel
-
-from nnef_fpga.boards import accelerator, vivado
+from nnef_fpga.boards import driver, vivado
+from nnef_fpga.boards.timing import Timing, expected_clock
 from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.deploy import BITSTREAM_FILES
@@ -28,19 +26,9 @@ _ROWS = {
 }
 
 
-class _Timing(BaseModel):
-    """`timing.json`, as the script writes it."""
-
-    version: Literal[1]
-    design_hash: str
-    clock_mhz: float
-    setup_slack_ns: float
-    hold_slack_ns: float
-
-
 @dataclass(frozen=True)
 class Implementation:
-    """What Vivado reports of the whole block design, the DMA included.
+    """What Vivado reports of the whole block design.
 
     `clock_mhz` is the clock that the driver will set: less than `asked_mhz` if that missed timing.
     A count is None if the report has no such row.
@@ -69,15 +57,15 @@ def bitstream(directory: StrPath, progress: Progress = silent) -> Implementation
     report = (folder.vivado / vivado.UTILIZATION).read_text("utf-8", errors="replace")
     return Implementation(
         asked_mhz=folder.plan.clock_mhz,
-        clock_mhz=timing.clock_mhz,
+        clock_mhz=expected_clock(folder.summary.board, timing),
         setup_slack_ns=timing.setup_slack_ns,
         hold_slack_ns=timing.hold_slack_ns,
         **{name: _used(report, row) for name, row in _ROWS.items()},
     )
 
 
-def _timing(folder: Folder) -> _Timing:
-    return folder.load(f"deploy/{accelerator.TIMING}", _Timing)
+def _timing(folder: Folder) -> Timing:
+    return folder.load(f"deploy/{driver.TIMING}", Timing)
 
 
 def _is_current(folder: Folder) -> bool:

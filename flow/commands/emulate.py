@@ -18,7 +18,7 @@ def emulate(directory: StrPath, command: Sequence[str] = (), progress: Progress 
     There, `python` has the real `pynq`, and its board is the Verilog in `rtl/`.
     """
     folder = open_folder(directory)
-    folder.require_verilog("emulate")
+    folder.require_shell("emulate")
     if not command:
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
         command = ["jupyter", "lab", NOTEBOOK, *["--allow-root"] * is_root]

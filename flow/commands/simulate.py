@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.boards import accelerator
+from nnef_fpga.boards import driver
 from nnef_fpga.flow import report
 from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath
@@ -214,9 +214,9 @@ def _random_codes(network: IntegerNetwork, count: int) -> dict[str, Ints]:
 
 
 def _expected(folder: Folder, inputs: Mapping[str, Ints]) -> Expected:
-    path = folder.deploy / accelerator.METADATA
+    path = folder.deploy / driver.METADATA
     try:
-        codec = accelerator.Codec(json.loads(_read(path)))
+        codec = driver.Codec(json.loads(_read(path)))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: damaged, or written by another release. {_AGAIN}") from error
     network = folder.network
@@ -229,7 +229,7 @@ def _expected(folder: Folder, inputs: Mapping[str, Ints]) -> Expected:
 
 def _weights(folder: Folder) -> bytes:
     images = [layer.weights for layer in folder.manifest.layers.values() if layer.weights]
-    path = folder.deploy / accelerator.WEIGHTS
+    path = folder.deploy / driver.WEIGHTS
     weights = _read(path) if images else b""
     if any(image.offset + image.length > len(weights) for image in images):
         raise InputError(f"{path}: the file is cut short. {_AGAIN}")

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.boards import accelerator, vivado
+from nnef_fpga.boards import driver, processors, vivado
 from nnef_fpga.boards.board import Board, Family
+from nnef_fpga.boards.driver.files import METADATA_VERSION, checksum
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.emit.rtl import Rtl
-from nnef_fpga.hw.manifest import TOP, Bus
+from nnef_fpga.hw.manifest import SHELL, Bus
 from nnef_fpga.quant import formats, reference
 from nnef_fpga.quant.network import IntegerNetwork, Ints, State, Stream, View
 
@@ -24,9 +25,9 @@ BUSES: dict[Family, Bus] = {"zynq-7000": "axi3", "zynq-ultrascale+": "axi4"}
 """The form of shell that each family's processor takes."""
 
 BITSTREAM_FILES = (
-    f"deploy/{accelerator.BITSTREAM}",
+    f"deploy/{driver.BITSTREAM}",
     f"deploy/{vivado.HANDOFF}",
-    f"deploy/{accelerator.TIMING}",
+    f"deploy/{driver.TIMING}",
     f"vivado/{vivado.UTILIZATION}",
     f"vivado/{vivado.TIMING_REPORT}",
 )
@@ -45,20 +46,25 @@ def files(design: Design, rtl: Rtl, board: Board, whole: IntegerNetwork) -> dict
     package = package_files("nnef_fpga.boards")
     described = _metadata(design, rtl, board, whole)
     deploy: dict[str, bytes | str] = {
-        "accelerator.py": (package / "accelerator.py").read_text("utf-8"),
+        "accelerator.py": (package / "templates" / "accelerator.py.txt").read_text("utf-8"),
+        **{
+            f"nnef_driver/{module.name}": module.read_text("utf-8")
+            for module in (package / "driver").iterdir()
+            if module.name.endswith(".py")
+        },
         NOTEBOOK: (package / "templates" / NOTEBOOK).read_text("utf-8"),
-        accelerator.METADATA: json.dumps(described, indent=1) + "\n",
-        accelerator.VECTORS: _test_vectors(
+        driver.METADATA: json.dumps(described | {"checksum": checksum(described)}, indent=1) + "\n",
+        driver.VECTORS: _test_vectors(
             whole, 2 if design.estimate.interval_cycles > _LONG_FRAME_CYCLES else 4
         ),
     }
     if rtl.weights:
-        deploy[accelerator.WEIGHTS] = rtl.weights
+        deploy[driver.WEIGHTS] = rtl.weights
     script = vivado.script(
         board,
         clock_mhz=design.plan.clock_mhz,
         design_hash=rtl.design_hash,
-        top=TOP,
+        top=SHELL,
         rtl_files=rtl.files,
         streams_weights=bool(rtl.weights),
     )
@@ -70,11 +76,12 @@ def _metadata(design: Design, rtl: Rtl, board: Board, whole: IntegerNetwork) -> 
     """`accelerator.json`: all that the driver and the simulated board know of a design."""
     strips = design.strips
     return {
-        "version": accelerator.VERSION,
+        "version": METADATA_VERSION,
         "design_hash": rtl.design_hash,
         "board": {
             "name": board.name,
             "family": board.family,
+            "reach": processors.reach(board),
             "ddr": board.ddr.at(design.plan.clock_mhz).model_dump(),
         },
         "clock_mhz": design.plan.clock_mhz,

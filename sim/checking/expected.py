@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnef_fpga.boards.accelerator import Codec
+from nnef_fpga.boards.driver import Codec
 from nnef_fpga.hw.circuits import stages
 from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.quant import strips

@@ -12,24 +12,33 @@ import numpy as np
 import pynq
 from pynq.buffer import PynqBuffer
 from pynq.metadata.runtime_metadata_parser import RuntimeMetadataParser
+from pynq.pl_server import global_state
+from pynq.pl_server.embedded_device import EmbeddedDevice
 from pynqmetadata.frontends import Metadata
 
-from nnef_fpga.boards import accelerator
+from nnef_fpga.boards import driver
 from nnef_fpga.sim.emulated import SETTINGS_VARIABLE
-from nnef_fpga.sim.emulated.dma import Dma
 from nnef_fpga.sim.emulated.memory import Memory
 from nnef_fpga.sim.rtl.harness import Harness
 
-_CYCLES_A_READ = 500
-_CONTIGUOUS_BYTES = {"zynq-7000": 128 << 20, "zynq-ultrascale+": 512 << 20}
+_STATUS, _TRANSFER_CONTROL, _TRANSFER_STATUS = 0x08, 0x40, 0x44
+_UNDER_WAY = 0b11
+_CYCLES_A_POLL = 500
+_CONTIGUOUS = {
+    "zynq-7000": (0x1600_0000, 128 << 20),
+    "zynq-ultrascale+": (0x8_6000_0000, 512 << 20),
+}
+"""Where buffers start, and how many bytes there are. Some lie above 4 GB on a 64-bit board."""
+_HP_CONTROLS = {port: (0xF800_8000 + 0x1000 * port, 0xF800_8014 + 0x1000 * port) for port in (0, 2)}
 
-# The clock registers as a boot image leaves them: the PLLs' multipliers and the divisors.
+# As a boot image may leave them: the PLLs' multipliers, the divisors, and HP ports of 32 bits.
 _BOOT_REGISTERS = {
     "zynq-7000": {
         0xF8000100: 26 << 12,
         0xF8000108: 20 << 12,
         0xF8000120: 2 << 8,
         **dict.fromkeys(range(0xF8000170, 0xF80001B0, 0x10), 2 << 20 | 5 << 8),
+        **dict.fromkeys(_HP_CONTROLS[0] + _HP_CONTROLS[2], 1),
     },
     "zynq-ultrascale+": {
         0xFD1A0020: 1 << 16 | 72 << 8,
@@ -43,7 +52,7 @@ _BOOT_REGISTERS = {
 class SimulatedBoard(pynq.Device):
     """Whatever bitstream is named, loading it starts the build's Verilog afresh.
 
-    Time passes when a register is read. `dma` and `harness` can inject faults.
+    Time passes when the driver waits for the hardware. `harness` can inject faults.
     """
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -53,10 +62,10 @@ class SimulatedBoard(pynq.Device):
         self.arch = pynq.ps.ZYNQ_ARCH if family == "zynq-7000" else pynq.ps.ZU_ARCH
         self.capabilities = {"REGISTER_RW": True}
         self.timestamp = ""
-        self.memory = Memory(_CONTIGUOUS_BYTES[family])
-        self.clock_registers = dict(_BOOT_REGISTERS[family])
+        self.memory = Memory(*_CONTIGUOUS[family])
+        self.system_registers = dict(_BOOT_REGISTERS[family])
         self._settings = settings
-        self._cells: dict[str, range] = {}
+        self._shell = range(0)
 
     def get_bitfile_metadata(self, bitfile_name: str) -> Any:
         return RuntimeMetadataParser(Metadata(input=self._settings["handoff"]))
@@ -67,11 +76,18 @@ class SimulatedBoard(pynq.Device):
         self.harness.set_ddr(**self._settings["ddr"])
         for address, data in list(self.memory.ddr.items()):
             self.harness.map(address, data)
-        self.dma = Dma(self.harness, self.memory)
-        for name in (accelerator.DMA_CELL, accelerator.CORE_CELL):
-            start = parser.ip_dict[name]["phys_addr"]
-            self._cells[name] = range(start, start + parser.ip_dict[name]["addr_range"])
+        cell = parser.ip_dict[driver.SHELL_CELL]
+        self._shell = range(cell["phys_addr"], cell["phys_addr"] + cell["addr_range"])
+        EmbeddedDevice.set_axi_port_width(self, parser)
         self.post_download(bitstream, parser, self.name)
+        # The session's processes share this record, so each sees that another took the board.
+        state = global_state.GlobalState.construct(
+            bitfile_name=bitstream.bitfile_name,
+            bitfile_hash=self._settings["design_hash"],
+            active_name=self.name,
+            timestamp=self.timestamp,
+        )
+        global_state.save_global_state(state)
 
     def read_registers(self, address: int, length: int) -> bytes:
         words = (self._read(at) for at in range(address, address + length, 4))
@@ -82,37 +98,45 @@ class SimulatedBoard(pynq.Device):
             self._write(address + offset, int.from_bytes(data[offset : offset + 4], "little"))
 
     def _read(self, address: int) -> int:
-        if address in self.clock_registers:
-            return self.clock_registers[address]
-        cell, offset = self._cell(address)
-        self.dma.advance(_CYCLES_A_READ)
-        return cell.read(offset)
+        if address in self.system_registers:
+            return self.system_registers[address]
+        offset = self._offset(address)
+        value = self.harness.read(offset)
+        if offset in (_STATUS, _TRANSFER_STATUS) and value & _UNDER_WAY:
+            self.harness.run(_CYCLES_A_POLL)
+        return value
 
     def _write(self, address: int, value: int) -> None:
-        if address in self.clock_registers:
-            self.clock_registers[address] = value
-        else:
-            cell, offset = self._cell(address)
-            cell.write(offset, value)
+        if address in self.system_registers:
+            self.system_registers[address] = value
+            return
+        offset = self._offset(address)
+        if offset == _TRANSFER_CONTROL:
+            for port in (0, 2) if self._settings["streams_weights"] else (0,):
+                if any(self.system_registers.get(at, 0) & 1 for at in _HP_CONTROLS[port]):
+                    raise RuntimeError(
+                        f"HP{port} is 32 bits wide. A board would lose half the data."
+                    )
+        self.harness.write(offset, value)
 
-    def _cell(self, address: int) -> tuple[Dma | Harness, int]:
-        for name, addresses in self._cells.items():
-            if address in addresses:
-                cell = self.dma if name == accelerator.DMA_CELL else self.harness
-                return cell, address - addresses.start
-        raise RuntimeError(f"Nothing answers at {address:#x}. On a board, this access may hang.")
+    def _offset(self, address: int) -> int:
+        if address not in self._shell:
+            raise RuntimeError(
+                f"Nothing answers at {address:#x}. On a board, this access may hang."
+            )
+        return address - self._shell.start
 
     def allocate(self, shape: Any, dtype: Any, **_: Any) -> Any:
         size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
         address, cached = self.memory.allocate(size)
-        if self._cells:
+        if self._shell:
             self.harness.map(address, self.memory.ddr[address])
         buffer = PynqBuffer(shape, dtype, cached, device=self, device_address=address, bo=address)
         weakref.finalize(buffer, self._free, address).atexit = False
         return buffer
 
     def _free(self, address: int) -> None:
-        if self._cells:
+        if self._shell:
             self.harness.unmap(address)
         self.memory.free(address)
 
@@ -125,7 +149,9 @@ class SimulatedBoard(pynq.Device):
 
 def plug_in() -> None:
     """Makes the board of this `emulate` session the one that `pynq` uses."""
-    board = SimulatedBoard(json.loads(os.environ[SETTINGS_VARIABLE]))
+    settings = json.loads(os.environ[SETTINGS_VARIABLE])
+    board = SimulatedBoard(settings)
+    global_state.STATE_DIR = settings["session"]
     pynq.Device._devices = [board]
     pynq.Device.active_device = board
     zynq = board.arch == pynq.ps.ZYNQ_ARCH
@@ -135,8 +161,8 @@ def plug_in() -> None:
     resolve = pynq.bitstream._resolve_bitstream
 
     def resolve_ours(path: str, device: Any) -> str | None:
-        ours = Path(path).name == accelerator.BITSTREAM
-        if ours and Path(path).with_name(accelerator.METADATA).is_file():
+        ours = Path(path).name == driver.BITSTREAM
+        if ours and Path(path).with_name(driver.METADATA).is_file():
             return path
         return resolve(path, device)
 

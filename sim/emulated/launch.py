@@ -12,16 +12,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from nnef_fpga import boards
-from nnef_fpga.boards import accelerator
+from nnef_fpga.boards import driver
+from nnef_fpga.boards.driver.files import read_metadata
+from nnef_fpga.boards.handoff import handoff
 from nnef_fpga.hw.manifest import Manifest
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.sim import tools
 from nnef_fpga.sim.emulated import SETTINGS_VARIABLE, pynq_environment
-from nnef_fpga.sim.emulated.handoff import handoff
 from nnef_fpga.sim.rtl import verilator
 from nnef_fpga.sim.rtl.harness import Harness, LoadError
 
 _HERE = Path(__file__).parent
+_FOREIGN_PLL_MHZ = 1200
+"""Not the boot image's, as with Vivado: a driver that does not set the clock gets a wrong one."""
 
 
 def emulate(
@@ -29,13 +32,13 @@ def emulate(
 ) -> int:
     """Runs `command` in `deploy`, and returns its exit status."""
     try:
-        metadata = accelerator.read_json(deploy / accelerator.METADATA)
-    except accelerator.AcceleratorError as error:
+        metadata = read_metadata(deploy)
+    except driver.AcceleratorError as error:
         raise InputError(
             f'{deploy}: incomplete or damaged. Run "nnef-fpga build" again.'
         ) from error
     programs = pynq_environment.require(progress)
-    library = verilator.library(rtl, manifest, progress)
+    library = verilator.shell_library(rtl, manifest, progress)
     try:
         Harness(library, rtl).close()
     except LoadError as error:
@@ -49,9 +52,19 @@ def emulate(
         (session / "nnef_fpga/boards").symlink_to(Path(boards.__file__).parent)
         shutil.copy(_HERE / "startup.py", session / "sitecustomize.py")
         board = metadata["board"]
-        (session / "system.hwh").write_text(handoff(board["family"], metadata["clock_mhz"]))
-        paths = {"library": library, "rtl": rtl, "handoff": session / "system.hwh"}
+        described = handoff(board["family"], metadata["clock_mhz"], _FOREIGN_PLL_MHZ)
+        (session / "system.hwh").write_text(described)
+        paths = {
+            "library": library,
+            "rtl": rtl,
+            "handoff": session / "system.hwh",
+            "session": session,
+        }
         settings = board | {name: str(path.absolute()) for name, path in paths.items()}
+        settings |= {
+            "design_hash": manifest.design_hash,
+            "streams_weights": manifest.streams_weights,
+        }
         variables = pynq_environment.variables(programs) | {
             "PYTHONPATH": os.pathsep.join([scratch, str(deploy.absolute())]),
             SETTINGS_VARIABLE: json.dumps(settings),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-_START = 0x1600_0000
 _PAGE = 4096
 
 
@@ -14,20 +13,20 @@ class Memory:
     Only `flush` and `invalidate` carry bytes from one to the other.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, start: int, size: int) -> None:
+        self.start, self._size = start, size
         self.ddr: dict[int, np.ndarray] = {}
         self._cached: dict[int, np.ndarray] = {}
-        self._end = _START + size
         self._random = np.random.default_rng(0)
 
     def allocate(self, size: int) -> tuple[int, np.ndarray]:
         """The address, and the processor's copy. A free page follows, so that overruns fault."""
-        address = _START
+        address = self.start
         for start, taken in sorted(self.ddr.items()):
             if address + size + _PAGE <= start:
                 break
-            address = start + (len(taken) // _PAGE + 2) * _PAGE
-        if address + size > self._end:
+            address = max(address, start + (len(taken) // _PAGE + 2) * _PAGE)
+        if address + size > self.start + self._size:
             raise RuntimeError(f"Allocate failed: no {size} contiguous bytes are free.")
         self.ddr[address], self._cached[address] = (
             self._random.integers(0, 256, size, np.uint8) for _ in range(2)
@@ -42,10 +41,3 @@ class Memory:
 
     def invalidate(self, address: int, offset: int, size: int) -> None:
         self._cached[address][offset : offset + size] = self.ddr[address][offset : offset + size]
-
-    def view(self, address: int, size: int) -> np.ndarray | None:
-        """DDR's bytes there, or None if they do not lie in one buffer."""
-        for start, data in list(self.ddr.items()):
-            if start <= address and address + size <= start + len(data):
-                return data[address - start :][:size]
-        return None

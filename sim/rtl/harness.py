@@ -1,4 +1,4 @@
-"""Drives a compiled accelerator through its AXI ports, cycle by cycle.
+"""Drives a compiled accelerator, or its shell, through its AXI ports, cycle by cycle.
 
 The emulated board loads this file under Python 3.10, so it needs NumPy and nothing of the project.
 """
@@ -16,6 +16,9 @@ import numpy as np
 BEAT = np.dtype([("data", "<u8"), ("cycle", "<i8"), ("keep", "<u4"), ("last", "<u4")])
 """An output beat, and the cycle in which it left."""
 
+CHANNELS = ("reads", "writes", "weights")
+"""To DDR. With no shell around the accelerator there is only the first, and it reads weights."""
+
 _UNLIMITED = 2**64 - 1
 _ARGUMENTS: dict[str, list[Any]] = {
     "close": [],
@@ -24,15 +27,13 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "write": [c_uint64, c_uint64],
     "run": [c_uint64, c_uint64, c_uint64],
     "feed": [c_void_p, c_uint64],
-    "drop": [],
     "collect": [c_void_p],
-    "accept": [c_uint64],
     "fault": [c_char_p, c_uint64],
     "status": [c_void_p],
     "stall": [c_double, c_double, c_double],
     "ddr": [c_double, c_uint64],
     "map": [c_uint64, c_void_p, c_uint64],
-    "fail_reads": [c_uint64],
+    "fail": [c_uint64, c_uint64],
     "watch": [c_char_p, c_char_p, c_uint64, c_uint64, c_void_p, c_uint64],
     "counters": [c_uint64, c_void_p],
     "take": [c_uint64, c_void_p, c_uint64],
@@ -164,14 +165,6 @@ class Harness:
         self._call("collect", beats.ctypes.data)
         return beats
 
-    def accept(self, beats: int | None) -> None:
-        """The output stream takes this many more beats and then holds. At first it has no limit."""
-        self._call("accept", _UNLIMITED if beats is None else beats)
-
-    def drop(self) -> None:
-        """Forgets queued input and uncollected output, as a reset of the DMA does."""
-        self._call("drop")
-
     def status(self) -> Status:
         fields = (c_int64 * len(Status._fields))()
         self._call("status", fields)
@@ -185,7 +178,7 @@ class Harness:
         self._call("ddr", bytes_per_cycle, latency_cycles)
 
     def map(self, address: int, memory: np.ndarray) -> None:
-        """Puts an array into DDR, without a copy. A read of anything else gets a decode error."""
+        """Puts an array into DDR, without a copy. Any other address gets a decode error."""
         if not memory.flags.c_contiguous:
             raise ValueError("Only a contiguous array can be mapped.")
         self._call("map", address, memory.ctypes.data, memory.nbytes)
@@ -195,9 +188,9 @@ class Harness:
         self._call("map", address, None, 0)
         self._mapped.pop(address, None)
 
-    def fail_reads(self, beats: int = 1) -> None:
-        """The next beats from DDR carry a slave error, and random data."""
-        self._call("fail_reads", beats)
+    def fail(self, channel: str = "reads", beats: int = 1) -> None:
+        """The next beats on one of `CHANNELS` get a slave error. A read gives random data."""
+        self._call("fail", CHANNELS.index(channel), beats)
 
     def watch(
         self,

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from nnef_fpga.hw.manifest import TOP, Manifest
+from nnef_fpga.hw.manifest import SHELL, TOP, Manifest
 from nnef_fpga.sim import sources, tools
 
 _NATIVE = Path(__file__).with_name("native")
@@ -68,8 +68,21 @@ def library(
         for module in sorted(modules)
         for name in ("o__payload", *_handshakes())
     ]
+    return _library(rtl, manifest, TOP, rules, progress)
+
+
+def shell_library(
+    rtl: sources.Sources, manifest: Manifest, progress: tools.Progress = tools.to_stderr
+) -> Path:
+    """The same for the whole shell, with nothing but its ports in view."""
+    return _library(rtl, manifest, SHELL, [], progress)
+
+
+def _library(
+    rtl: sources.Sources, manifest: Manifest, top: str, rules: list[str], progress: tools.Progress
+) -> Path:
     long = max(layer.cycles for layer in manifest.layers.values()) > _LONG_FRAME_CYCLES
-    return compile_design(sources.verilog(rtl), TOP, rules, _HARNESS, progress, long_run=long)
+    return compile_design(sources.verilog(rtl), top, rules, _HARNESS, progress, long_run=long)
 
 
 def _handshakes() -> list[str]:

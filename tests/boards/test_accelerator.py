@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from nnef_fpga.boards.accelerator import Codec
+from nnef_fpga.boards.driver import Codec
 from nnef_fpga.flow.folder.deploy import ports
 from nnef_fpga.quant import formats
 from nnef_fpga.quant.network import IntegerNetwork, Stream, View

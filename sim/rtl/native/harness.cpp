@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <stdexcept>
 
 #include "ports.h"
@@ -39,6 +40,8 @@ struct Harness {
     Source source;
     Sink sink;
     Ddr ddr;
+    DdrReads reads, weights;  // The accelerator alone has only the first, for its weights.
+    DdrWrites writes;
     std::vector<Probe> probes;
     uint64_t cycle = 0, last_move = 0;
     std::string fault;  // Such as a loop of logic that never settles. It stops the design.
@@ -46,7 +49,8 @@ struct Harness {
     explicit Harness(int seed)
         : design(make_design(seed)), clock(design->port("aclk")), resetn(design->port("aresetn")),
           registers(*design), source(*design, 3 * seed), sink(*design, 3 * seed + 1),
-          ddr(*design, 3 * seed + 2) {
+          reads(*design, ddr, "m_axi", 3 * seed + 2),
+          weights(*design, ddr, "m_axi_weights", ~seed), writes(*design, ddr, "m_axi", -seed) {
         design->eval();
     }
 
@@ -60,16 +64,19 @@ struct Harness {
     }
 
     void step() {
-        const bool has_ddr = ddr.valid.data;
         registers.drive();
         source.drive();
         sink.drive();
-        if (has_ddr) ddr.drive(cycle);
+        if (reads.exists()) reads.drive(cycle);
+        if (weights.exists()) weights.drive(cycle);
+        if (writes.exists()) writes.drive(cycle);
         edge(false);
         if (registers.busy()) registers.sample();
         source.sample(cycle);
         sink.sample(cycle);
-        if (has_ddr) ddr.sample(cycle);
+        if (reads.exists()) reads.sample(cycle);
+        if (weights.exists()) weights.sample(cycle);
+        if (writes.exists()) writes.sample(cycle);
         for (Probe& probe : probes) sample(probe);
         edge(true);
         ++cycle;
@@ -96,6 +103,9 @@ struct Harness {
         const uint64_t taken = probes[probe.inputs[0]].counters.beats;
         if (taken > counters.beats) counters.peak = std::max(counters.peak, taken - counters.beats);
     }
+
+    // In the order of `CHANNELS` in harness.py.
+    std::array<DdrChannel*, 3> channels() { return {&reads, &writes, &weights}; }
 
     bool finish_access() {
         for (int patience = 1000; patience && registers.busy(); --patience) step();
@@ -128,12 +138,13 @@ API void harness_close(Harness* h) { delete h; }
 
 API void harness_reset(Harness* h) {
     h->source.queue.clear();
-    h->ddr.bursts.clear();
-    h->source.offered = h->ddr.offered = false;
+    h->source.offered = false;
+    h->reads.reset();
+    h->weights.reset();
+    h->writes.reset();
     h->registers = Registers(*h->design);
     h->registers.drive();
     h->source.valid.set(0);
-    h->ddr.valid.set(0);
     h->resetn.set(0);
     for (int cycle = 0; cycle < 16; ++cycle) {  // As long as a Zynq's reset block holds it.
         h->edge(false);
@@ -171,18 +182,10 @@ API void harness_feed(Harness* h, const uint64_t* beats, uint64_t count) {
     h->source.queue.insert(h->source.queue.end(), beats, beats + count);
 }
 
-API void harness_drop(Harness* h) {
-    h->source.queue.clear();
-    h->source.offered = false;
-    h->sink.beats.clear();
-}
-
 API void harness_collect(Harness* h, Beat* beats) {
     std::copy(h->sink.beats.begin(), h->sink.beats.end(), beats);
     h->sink.beats.clear();
 }
-
-API void harness_accept(Harness* h, uint64_t beats) { h->sink.room = beats; }
 
 API int64_t harness_fault(Harness* h, char* text, uint64_t bytes) {
     std::strncpy(text, h->fault.c_str(), bytes - 1);
@@ -193,15 +196,15 @@ API int64_t harness_fault(Harness* h, char* text, uint64_t bytes) {
 API void harness_status(Harness* h, int64_t* fields) {
     const uint64_t status[] = {h->cycle,        h->source.queue.size(),
                                h->source.beats, uint64_t(h->source.first_cycle),
-                               h->sink.beats.size(), h->ddr.beats,
-                               h->ddr.bursts.size(), h->cycle - h->last_move};
+                               h->sink.beats.size(), h->reads.beats,
+                               h->reads.bursts.size(), h->cycle - h->last_move};
     std::copy(std::begin(status), std::end(status), fields);
 }
 
 API void harness_stall(Harness* h, double input, double output, double ddr) {
     h->source.stall.odds = input;
     h->sink.stall.odds = output;
-    h->ddr.stall.odds = ddr;
+    for (DdrChannel* channel : h->channels()) channel->stall.odds = ddr;
 }
 
 API void harness_ddr(Harness* h, double bytes_per_cycle, uint64_t latency) {
@@ -209,12 +212,14 @@ API void harness_ddr(Harness* h, double bytes_per_cycle, uint64_t latency) {
     h->ddr.latency = latency;
 }
 
-API void harness_map(Harness* h, uint64_t address, const uint8_t* data, uint64_t bytes) {
+API void harness_map(Harness* h, uint64_t address, uint8_t* data, uint64_t bytes) {
     if (bytes) h->ddr.regions[address] = {data, bytes};
     else h->ddr.regions.erase(address);
 }
 
-API void harness_fail_reads(Harness* h, uint64_t beats) { h->ddr.failures = beats; }
+API void harness_fail(Harness* h, uint64_t channel, uint64_t beats) {
+    h->channels()[channel]->failures = beats;
+}
 
 // The bytes of a captured payload, or -1 if there is no such stream. Inputs come before outputs.
 API int64_t harness_watch(Harness* h, const char* instance, const char* stream,

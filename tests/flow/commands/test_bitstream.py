@@ -8,9 +8,10 @@ import pytest
 import tiny_models
 import vivado_stubs
 
-from nnef_fpga.boards import accelerator, vivado
+from nnef_fpga.boards import driver, processors, vivado
 from nnef_fpga.boards.board import board_names, load_board
 from nnef_fpga.boards.rendering import tcl_word
+from nnef_fpga.boards.timing import Timing, expected_clock
 from nnef_fpga.flow.commands.bitstream import bitstream
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.quant.errors import CheckError, InputError
@@ -49,6 +50,10 @@ def install(tmp_path, monkeypatch):
     return install
 
 
+def timing_of(folder):
+    return Timing.model_validate_json((folder / "deploy/timing.json").read_text())
+
+
 @pytest.mark.parametrize("weights", ["on chip", "streamed"])
 @pytest.mark.parametrize("name", board_names())
 def test_every_name_exists_and_is_the_drivers(builds, tmp_path, install, name, weights):
@@ -58,19 +63,18 @@ def test_every_name_exists_and_is_the_drivers(builds, tmp_path, install, name, w
         board,
         clock_mhz=board.clock_mhz,
         design_hash=built.manifest.design_hash,
-        top="nnef_accelerator",
+        top="nnef_shell",
         rtl_files=os.listdir(built.rtl),
         streams_weights=weights == "streamed",
     )
     (folder / "vivado/build.tcl").write_text(script)
     subprocess.run([install(board), "-source", "build/vivado/build.tcl"], cwd=tmp_path, check=True)
 
-    assert accelerator.read_json(folder / "deploy/timing.json")["clock_mhz"] == board.clock_mhz
+    assert timing_of(folder).clock_mhz == board.clock_mhz
     assert {"accelerator.bit", "accelerator.hwh"} <= set(os.listdir(folder / "deploy"))
     made = (tmp_path / "bin/block_design.txt").read_text()
-    assert f"cell {accelerator.DMA_CELL} axi_dma\n" in made
-    assert f"cell {accelerator.CORE_CELL} nnef_accelerator\n" in made
-    assert made.count("link ps/S_AXI_HP") == (2 if weights == "streamed" else 1)
+    assert f"cell {driver.SHELL_CELL} nnef_shell\n" in made and "dma" not in made
+    assert made.count(" ps/S_AXI_HP") == (2 if weights == "streamed" else 1)
 
 
 @pytest.mark.parametrize(
@@ -81,10 +85,33 @@ def test_the_fastest_clock_that_meets_timing_is_recorded(folder, install, period
     install(period_ns=period_ns, setup=setup)
     steps = []
     result = bitstream(folder, steps.append)
+    timing, fmax = timing_of(folder), round(1000 / (period_ns - setup), 3)
+    assert (timing.fmax_mhz, timing.clock_mhz) == (fmax, min(fmax, 100))
     assert (result.asked_mhz, result.clock_mhz, result.setup_slack_ns) == (100, mhz, setup)
+    assert expected_clock(Z2, timing) == mhz
     assert (result.lut, result.ff, result.dsp, result.bram36) == (5123, 7001, 4, 3.5)
     assert (folder / "deploy/accelerator.bit").exists()
     assert "Vivado: Synthesizing" in steps
+
+
+@pytest.mark.parametrize(
+    ("name", "size_mb", "reach", "setting"),
+    [
+        ("pynq-z2", 512, 1 << 29, ""),
+        ("pynq-z2", 1024, 1 << 30, "ps PCW_DDR_RAM_HIGHADDR 0x3FFFFFFF"),
+        ("pynq-z2", None, 1 << 30, "ps PCW_DDR_RAM_HIGHADDR 0x3FFFFFFF"),
+        ("kv260", 4096, 1 << 40, "ps PSU__HIGH_ADDRESS__ENABLE 1"),
+    ],
+)
+def test_all_of_the_ddr_is_mapped(model, tmp_path, install, name, size_mb, reach, setting):
+    board = load_board(name)
+    board = board.model_copy(update={"ddr": board.ddr.model_copy(update={"size_mb": size_mb})})
+    install(board)
+    bitstream(build(model, tmp_path / "build", board=board, fps=tiny_models.FPS))
+    settings = (tmp_path / "bin/settings.txt").read_text()
+    assert setting in settings and ("DDR" in settings) == bool(setting)
+    assert "impl_1 strategy Performance_" in settings
+    assert processors.reach(board) == reach
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from command_line import SMALL, cli, cli_json, contents
 
 from bench.networks import TWO_OUTPUTS
 from nnef_fpga import flow
-from nnef_fpga.boards.accelerator import VECTORS
+from nnef_fpga.boards.driver import VECTORS
 from nnef_fpga.flow.commands.demo import MODEL, TEST_SET
 from nnef_fpga.flow.folder.deploy import BITSTREAM_FILES, NOTEBOOK
 from nnef_fpga.flow.folder.plan_file import read_plan

@@ -212,7 +212,7 @@ def test_a_read_error_is_never_a_result(tiled, monkeypatch):
 
     def map_and_fail(harness, address, memory):
         map_ddr(harness, address, memory)
-        harness.fail_reads()
+        harness.fail()
 
     monkeypatch.setattr(Harness, "map", map_and_fail)
     with pytest.raises(CheckError, match="reading weights from DDR"):

@@ -5,12 +5,15 @@
 It writes each scenario's traceback, or "" if it passed, to results.json.
 """
 
+import gc
 import json
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import traceback
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -18,8 +21,6 @@ from unittest import mock
 import numpy as np
 import pynq
 from accelerator import Accelerator, AcceleratorError
-
-from nnef_fpga.sim.emulated import dma
 
 BOARD = pynq.Device.active_device
 INPUT, EXPECTED = (dict(np.load(path)) for path in sys.argv[1:3])
@@ -35,6 +36,14 @@ def raises(kind, text=""):
         assert text in str(error), error
     else:
         raise AssertionError(f"no {kind.__name__}")
+
+
+@contextmanager
+def warns(text):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    assert any(text in str(each.message) for each in caught), [str(w.message) for w in caught]
 
 
 def check(accelerator, samples=slice(None)):
@@ -69,51 +78,115 @@ def more_samples_than_the_default_buffer():
 
 
 def self_test_and_benchmark():
+    for batch_size in (None, 1):
+        accelerator = Accelerator(".", batch_size=batch_size)
+        assert accelerator.self_test()
+        speed = accelerator.benchmark()
+        predicted = accelerator.metadata["interval_cycles"]
+        assert abs(speed.interval_cycles - predicted) <= 0.01 * predicted, (speed, predicted)
+        assert speed.latency_cycles >= speed.interval_cycles
+        # One read and one write, each with DDR's latency and about a burst.
+        delay = accelerator.metadata["board"]["ddr"]["latency_cycles"]
+        assert 0 < speed.shell_latency_cycles - speed.latency_cycles - 2 * delay < 60, speed
+        assert all("simulated" in line for line in str(speed).splitlines())
+
+
+def timed(design_hash, fmax_mhz):
+    """A copy of the folder, as if its bitstream had this Fmax."""
+    record = {"design_hash": design_hash, "fmax_mhz": fmax_mhz, "clock_mhz": fmax_mhz}
+    return edited_copy("timing.json", b"", json.dumps({"version": 1, **record}).encode())
+
+
+def the_clock_follows_from_the_timing():
     accelerator = Accelerator(".")
-    assert accelerator.self_test()
-    speed = accelerator.benchmark()
-    predicted = accelerator.metadata["interval_cycles"]
-    assert abs(speed.interval_cycles - predicted) < 0.1 * predicted, (speed, predicted)
-    assert speed.latency_cycles >= speed.interval_cycles
-    assert all("simulated" in line for line in str(speed).splitlines())
+    asked, design = (accelerator.metadata[key] for key in ("clock_mhz", "design_hash"))
+    assert abs(pynq.Clocks.fclk0_mhz - asked) < 0.01
+    # The simulated boards' PLLs have 1000 and 1500 MHz. Ten picoseconds cost one divisor.
+    next_below = {100: 1000 / 11, 166.67: 1500 / 10}[asked]
+    for design_hash, fmax_mhz, mhz in (
+        (design, 1000 / (1000 / asked + 0.01), next_below),
+        (design, 2 * asked, asked),
+        (design, 10, 10),
+        ("0" * 32, 50, asked),
+    ):
+        with timed(design_hash, fmax_mhz) as folder:
+            assert abs(Accelerator(folder).clock_mhz - mhz) < 0.01
+        assert abs(pynq.Clocks.fclk0_mhz - mhz) < 0.01
+    unmade = edited_copy("accelerator.json", f": {asked}".encode(), b": 130")
+    with unmade as folder, warns("cannot make 130 MHz. Running at 125 MHz"):
+        Accelerator(folder)
 
 
-def the_clock_is_set():
-    accelerator = Accelerator(".")
-    assert abs(pynq.Clocks.fclk0_mhz - accelerator.metadata["clock_mhz"]) < 0.01
-    design = accelerator.metadata["design_hash"]
+@contextmanager
+def failing_above(mhz):
+    """At a faster clock, one bit of each batch of results comes out wrong."""
+    invalidate = BOARD.invalidate
 
-    def load(design_hash, clock_mhz):
-        timing = json.dumps({"version": 1, "design_hash": design_hash, "clock_mhz": clock_mhz})
-        with edited_copy("timing.json", b"", timing.encode()) as folder:
-            Accelerator(folder)
-        return pynq.Clocks.fclk0_mhz
+    def corrupt(address, *arguments):
+        BOARD.memory.ddr[address][2] ^= pynq.Clocks.fclk0_mhz > mhz
+        invalidate(address, *arguments)
 
-    assert abs(load(design, 50) - 50) < 0.01
-    assert load("0" * 32, 50) == accelerator.clock_mhz
-    with raises(AcceleratorError, "needs 96.5 MHz"):
-        load(design, 96.5)
+    with mock.patch.object(BOARD, "invalidate", corrupt):
+        yield
 
 
-def dma_errors():
-    accelerator = Accelerator(".")
-    for side, activity in (("fail_send", "reading"), ("fail_receive", "writing")):
-        for error in (dma.INTERNAL_ERROR, dma.SLAVE_ERROR, dma.DECODE_ERROR):
-            setattr(BOARD.dma, side, error)
-            with raises(AcceleratorError, f"error while {activity}"):
-                check(accelerator)
+def a_design_that_fails_is_slowed_or_refused():
+    with failing_above(70):
+        with warns("fails at 100 MHz on this board, so it runs at 58.8"):
+            accelerator = Accelerator(".")
+        assert accelerator.clock_mhz == pynq.Clocks.fclk0_mhz
+        check(accelerator)
+        pynq.Clocks.fclk0_mhz = 100
+        with raises(AcceleratorError, "clock was raised"):
             check(accelerator)
+        with raises(AcceleratorError, "Self-test failed"):
+            accelerator.self_test()
+    pynq.Clocks.fclk0_mhz = 50
+    for call in (lambda: check(accelerator), accelerator.benchmark):
+        with raises(AcceleratorError, "no result can be trusted"):
+            call()
+    with failing_above(0), raises(AcceleratorError, "at every clock"):
+        Accelerator(".")
+
+
+def buffers_lie_where_the_shell_reaches():
+    gc.collect()
+    before = set(BOARD.memory.ddr)
+    with Accelerator(".", batch_size=1) as accelerator:
+        check(accelerator)
+        buffers = {at: data for at, data in BOARD.memory.ddr.items() if at not in before}
+    wide = accelerator.metadata["board"]["family"] == "zynq-ultrascale+"
+    assert len(buffers) == 5
+    assert all(len(data) >= 8192 and (at > 1 << 32) == wide for at, data in buffers.items())
+    beyond = mock.patch.object(BOARD.memory, "start", (1 << 40 if wide else 512 << 20) - 4096)
+    with beyond, raises(AcceleratorError, "reaches only"):
+        Accelerator(".")
+    with raises(AcceleratorError, "smaller batch_size"):
+        Accelerator(".", batch_size=(1 << 30) // accelerator._codec.input_bytes)
+
+
+def bus_errors():
+    accelerator = Accelerator(".")
+    activities = {"reads": "reading the input", "writes": "writing the output"}
+    activities |= {"weights": "reading the weights"} if accelerator.metadata["weights"] else {}
+    for channel, activity in activities.items():
+        BOARD.harness.fail(channel)
+        with raises(AcceleratorError, f"bus error while {activity}"):
+            check(accelerator)
+        check(accelerator)
+    BOARD.harness.stall(ddr=0.7)
+    check(accelerator)
 
 
 @contextmanager
 def midway(action):
     """Calls `action` once, when a transfer has begun and has not ended."""
-    run, before = BOARD.harness.run, BOARD.harness.status().input_taken
+    run, before = BOARD.harness.run, BOARD.harness.status().ddr_beats
     acted = []
 
-    def run_and_act(cycles, **limits):
-        run(min(cycles, 500 if acted else 5), **limits)
-        if not acted and BOARD.harness.status().input_taken > before + 2:
+    def run_and_act(cycles):
+        run(cycles if acted else 5)
+        if not acted and BOARD.harness.status().ddr_beats > before + 2:
             acted.append(True)
             action()
 
@@ -124,12 +197,10 @@ def midway(action):
 
 def a_stall():
     accelerator = Accelerator(".", timeout=0.1)
-    for port in ("input", "output"):
-        stall = midway(lambda port=port: BOARD.harness.stall(**{port: 1}))
-        with stall, raises(AcceleratorError, "stalled"):
-            check(accelerator)
-        BOARD.harness.stall()
+    with midway(lambda: BOARD.harness.stall(ddr=1)), raises(AcceleratorError, "stalled"):
         check(accelerator)
+    BOARD.harness.stall()
+    check(accelerator)
 
 
 def an_interrupt():
@@ -147,6 +218,13 @@ def bad_input():
         accelerator.predict(x.transpose(0, 2, 3, 1))
     with raises(ValueError, "NaN"):
         accelerator.predict(np.where(x == x.max(), np.nan, x))
+    with raises(ValueError, "saturate=True"):
+        accelerator.predict(x * 255)
+    clipped = accelerator.predict(np.clip(x * 255, *accelerator.inputs["x"].limits))
+    assert (accelerator.predict(x * 255, saturate=True) == clipped).all()
+    for arguments in ({"batch_size": 0}, {"batch_size": 1.5}, {"timeout": "2"}):
+        with raises(ValueError, next(iter(arguments))):
+            Accelerator(".", **arguments)
     check(accelerator)
 
 
@@ -160,32 +238,32 @@ def a_wrong_bitstream():
         check(first)
 
 
+def another_process_takes_the_board():
+    accelerator = Accelerator(".")
+    program = "import pynq; pynq.Overlay('accelerator.bit')"
+    subprocess.run([sys.executable, "-c", program], check=True)
+    with mock.patch.object(BOARD, "harness", None):  # A look at a register would hang a board.
+        with raises(AcceleratorError, "replaced by another bitstream"):
+            check(accelerator)
+        accelerator.close()
+
+    # Of the same bitstream loaded again, pynq keeps no record.
+    accelerator = Accelerator(".")
+    BOARD.harness.reset()
+    with raises(AcceleratorError, "replaced by another bitstream"):
+        check(accelerator)
+
+
 def without_cache_maintenance():
     for method in ("flush", "invalidate"):
-        accelerator = Accelerator(".")
         with mock.patch.object(BOARD, method), raises(AcceleratorError, "Self-test failed"):
-            accelerator.self_test()
-
-
-def without_flushing_the_weights():
-    with mock.patch.object(BOARD, "flush"):
-        accelerator = Accelerator(".")
-    with raises(AcceleratorError, "Self-test failed"):
-        accelerator.self_test()
+            Accelerator(".")
 
 
 def other_weights():
     start = Path("weights.bin").read_bytes()[:8]
     with edited_copy("weights.bin", start, bytes(8)) as folder, raises(AcceleratorError, "weights"):
         Accelerator(folder)
-
-
-def a_read_error():
-    accelerator = Accelerator(".")
-    with midway(BOARD.harness.fail_reads), raises(AcceleratorError, "read error"):
-        check(accelerator)
-    BOARD.harness.stall(input=0.3, output=0.3, ddr=0.5)
-    check(accelerator)
 
 
 def state_goes_on_until_a_reset():
@@ -202,8 +280,8 @@ def state_is_lost_in_an_error():
     with raises(ValueError):
         accelerator.predict(np.zeros(77))
     check(accelerator, 2)
-    BOARD.dma.fail_receive = dma.SLAVE_ERROR
-    with raises(AcceleratorError, "DMA"):
+    BOARD.harness.fail("writes")
+    with raises(AcceleratorError, "bus error"):
         check(accelerator)
     with raises(AcceleratorError, "reset()"):
         check(accelerator)

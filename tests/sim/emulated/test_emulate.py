@@ -8,17 +8,22 @@ import pytest
 import tiny_models
 from cases import shared
 
+from nnef_fpga.boards.board import board_names
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.flow.commands.emulate import emulate
 from nnef_fpga.flow.commands.run import run
 from nnef_fpga.quant.errors import InputError
 
 PREDICT = "one_sample_a_long_batch_and_a_second_call"
-FAULTS = ["dma_errors", "a_stall", "an_interrupt"]
-PLAIN = [PREDICT, *FAULTS, "more_samples_than_the_default_buffer", "self_test_and_benchmark"]
-PLAIN += ["the_clock_is_set", "bad_input", "a_wrong_bitstream", "without_cache_maintenance"]
-TILED = [PREDICT, *FAULTS, "self_test_and_benchmark", "the_clock_is_set", "a_read_error"]
-TILED += ["other_weights", "without_flushing_the_weights"]
+BUFFERS, CLOCK = "buffers_lie_where_the_shell_reaches", "the_clock_follows_from_the_timing"
+EVERYWHERE = [PREDICT, BUFFERS, CLOCK, "bus_errors", "a_stall", "an_interrupt"]
+EVERYWHERE += ["self_test_and_benchmark"]
+PLAIN = [*EVERYWHERE, "more_samples_than_the_default_buffer", "bad_input", "a_wrong_bitstream"]
+PLAIN += ["without_cache_maintenance", "a_design_that_fails_is_slowed_or_refused"]
+PLAIN += ["another_process_takes_the_board"]
+TILED = [*EVERYWHERE, "other_weights"]
+
+pytestmark = pytest.mark.slow
 
 
 def play(folder, data, scenarios):
@@ -68,6 +73,12 @@ def test_on_a_zynq_7000(plain, scenario):
 @pytest.mark.parametrize("scenario", TILED)
 def test_strips_and_streamed_weights_on_an_ultrascale(tiled, scenario):
     assert not tiled[scenario], tiled[scenario]
+
+
+@pytest.mark.parametrize("board", sorted(set(board_names()) - {"pynq-z2", "kv260"}))
+def test_on_every_other_board(moved, tmp_path, board):
+    build(moved, tmp_path, board=board, fps=tiny_models.FPS)
+    assert play(tmp_path, moved.parent, [PREDICT, BUFFERS]) == {PREDICT: "", BUFFERS: ""}
 
 
 @pytest.mark.parametrize(
