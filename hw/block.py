@@ -7,12 +7,13 @@ combinational path runs from `o` to an input, or back.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-from amaranth.lib import stream, wiring
+from amaranth import Shape
+from amaranth.lib import data, stream, wiring
 from numpy.typing import NDArray
 
 from nnef_fpga.hw.plan import Fold
@@ -24,11 +25,22 @@ def ceil_div(count: int, size: int) -> int:
 
 
 def beats(tensor: Stream, lanes: int) -> int:
-    """Beats a pixel."""
+    """The beats that one pixel takes."""
     return ceil_div(tensor.channels, lanes)
 
 
+def beat_layout(tensor: Stream, lanes: int) -> data.ArrayLayout:
+    """A beat of `tensor`, as one code a lane."""
+    return data.ArrayLayout(Shape(tensor.bits, tensor.signed), lanes)
+
+
+def code_stream(tensor: Stream, lanes: int) -> stream.Signature:
+    """A port of a block that reads or makes codes: `payload[lane]` is one code."""
+    return stream.Signature(beat_layout(tensor, lanes))
+
+
 def signature(tensor: Stream, lanes: int) -> stream.Signature:
+    """A port of a block that stores or passes on whole beats: `payload` is one plain word."""
     return stream.Signature(lanes * tensor.bits)
 
 
@@ -125,21 +137,53 @@ class Timing:
     output_room: float = 0
 
 
+@dataclass(frozen=True)
+class DspTrade:
+    """Up to `times` times, `Fold.dsps` may grow by `step.dsp`, which adds `step` to the resources.
+
+    The logic that those DSPs replace is negative in `step`.
+    """
+
+    times: int = 0
+    step: Resources = Resources()
+
+
 L = TypeVar("L", bound=Layer)
+F = TypeVar("F", bound=Fold)
 
 
 class Circuit(ABC, Generic[L]):
-    """All ways to build one layer. Work that does not depend on the fold is done once, here."""
+    """All ways to build one layer. Work that does not depend on the fold is done once, here.
+
+    This is all that the planner knows of a layer. The abstract methods are enough for it to choose
+    a fold; the others let it trade DSPs, stream weights and tile.
+    """
+
+    feeds_back: ClassVar[bool] = False
+    """Whether each output frame is made from the input frame before, so that it waits for none."""
+    reads_port: ClassVar[bool] = False
+    """Whether its frames come from the input port, on the block's stream `port`."""
 
     def __init__(self, layer: L) -> None:
         self.layer = layer
 
+    # Options.
+
     @abstractmethod
     def folds(self, cycles: int) -> Iterable[Fold]:
-        """The folds worth considering for a frame every `cycles`; slower ones are ignored."""
+        """The folds worth considering for a frame every `cycles`; slower ones are ignored.
+
+        The planner tries each with its memories and multipliers in every place, and sets `dsps`.
+        """
 
     def check(self, fold: Fold) -> None:
         """Raises ValueError, saying what to change, for a fold that cannot be built."""
+
+    def dsp_trade(self, fold: Fold) -> DspTrade:
+        """How DSPs can replace the logic of `fold`, whose `dsps` is 0."""
+        return DspTrade()
+
+    # Costs.
 
     def input_lanes(self, fold: Fold) -> tuple[int, ...]:
         return (fold.lanes,) * len(self.layer.inputs)
@@ -154,6 +198,38 @@ class Circuit(ABC, Generic[L]):
     @abstractmethod
     def timing(self, fold: Fold) -> Timing: ...
 
+    def expands(self, fold: Fold) -> bool:
+        """Whether a frame's output is larger than its stored input, which had better wait then."""
+        return False
+
+    # Tiles.
+
+    def weight_bytes(self) -> int:
+        """About what the weights take on chip. Many make the planner ask for `streamed_folds`."""
+        return 0
+
+    def row_bytes(self) -> int:
+        """The least memory for rows of the image. Much makes the planner try column strips."""
+        return 0
+
+    def streamed_folds(self, cycles: int, most_bytes: float) -> Iterable[Fold]:
+        """As `folds`, with `weights` in "ddr" and about `most_bytes` a frame from there at most."""
+        return ()
+
+    def nearby_folds(self, fold: F) -> Iterable[F]:
+        """Small changes to a streamed fold, for a local search. `check` may refuse them."""
+        return ()
+
+    def compressed(self, fold: F) -> F | None:
+        """`fold` with compressed weights, if that can be built and clearly saves bytes."""
+        return None
+
+    def ddr_bytes(self, fold: Fold) -> int:
+        """Bytes read from DDR a frame."""
+        return 0
+
+    # Hardware.
+
     @abstractmethod
     def block(self, fold: Fold) -> wiring.Component: ...
 
@@ -161,6 +237,6 @@ class Circuit(ABC, Generic[L]):
         """What the block reads from DDR, over and over, on its 64-bit stream `w`; whole beats."""
         return b""
 
-    def ddr_bytes(self, fold: Fold) -> int:
-        """Bytes read from DDR a frame."""
-        return 0
+
+Circuits = Mapping[str, Circuit[Any]]
+"""By the name of each layer's output. Only a layer that `feeds_back` comes before its inputs."""

@@ -1,4 +1,9 @@
-"""Chooses how to build each layer, so that the whole is the fastest that fits a budget."""
+"""Chooses how to build each layer, so that the whole is the fastest that fits a budget.
+
+It knows a layer only by what its `Circuit` answers, and names no circuit's class.
+
+May import: flow, flow.inputs, hw, quant, boards.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -8,17 +13,16 @@ from math import ceil
 from nnef_fpga.boards.board import Board
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.planner.ddr import Ddr
-from nnef_fpga.flow.planner.edited import completed
-from nnef_fpga.flow.planner.estimate import Circuits, estimate, total_resources
+from nnef_fpga.flow.planner.edited import completed, without_effect
+from nnef_fpga.flow.planner.estimate import estimate, total_resources
 from nnef_fpga.flow.planner.program import size
 from nnef_fpga.flow.planner.search import SLOWEST_CYCLES, Fit, Search
-from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.block import Circuits, Resources
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.design import Design
-from nnef_fpga.hw.engine.windowed import WindowedCircuit
 from nnef_fpga.hw.plan import UNITS, Budget, LayerPlan, Plan, Toolchain
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.network import Conv, Depthwise, IntegerNetwork
+from nnef_fpga.quant.network import IntegerNetwork
 from nnef_fpga.quant.prune import prune
 from nnef_fpga.quant.strips import Strips, cut, widths
 
@@ -44,6 +48,11 @@ class _Tiling:
     @property
     def count(self) -> int:
         return self.strips.count if self.strips else 1
+
+    @property
+    def row_bytes(self) -> int:
+        """The least that the line buffers hold."""
+        return sum(circuit.row_bytes() for circuit in self.circuits.values())
 
 
 def plan(
@@ -102,6 +111,9 @@ def _edited(network: IntegerNetwork, given: Plan, ddr: Ddr) -> tuple[_Tiling, di
     except InputError as error:
         raise InputError(f"The plan's entry strip_width cannot be built. {error}") from None
     layers, raised = completed(given, tiling.circuits, ddr)
+    if idle := without_effect(given, tiling.circuits):
+        message = f"These fields of the plan have no effect on their layers: {', '.join(idle)}."
+        warnings.warn(message, InputWarning, stacklevel=3)
     if raised:
         message = f"To keep the plan's layers from waiting, raised {'; '.join(raised)}."
         warnings.warn(message, InputWarning, stacklevel=3)
@@ -121,33 +133,30 @@ def _searched(
     )
     room = _with_logic_scaled(room, _LOGIC_SHARE)
     on_chip_bytes = budget.bram36 * _BRAM36_BYTES + min(budget.lut, budget.lutram) * 4
-    weight_bytes = sum(
-        layer.weights.size for layer in network.layers if isinstance(layer, Conv | Depthwise)
-    )
-
+    tiling = whole = _Tiling.of(network, None)
+    weight_bytes = sum(circuit.weight_bytes() for circuit in whole.circuits.values())
     searches: dict[_Tiling, Search] = {}
 
-    def attempt(tiling: _Tiling, most_cycles: int, *, hope: float = 1) -> Fit | None:
+    def attempt(tiling: _Tiling, most_cycles: int, *, slowdown_allowed: float = 1) -> Fit | None:
         """Weights stream where they would take much of the memory, or where nothing else fits.
 
-        Before its tiles are traded, a design may be `hope` times too slow.
+        Before its tiles are traded, a design may be `slowdown_allowed` times too slow.
         """
         for streaming in (False, True)[weight_bytes > on_chip_bytes / 2 :]:
             search = Search(tiling.circuits, room, ddr=ddr, streaming=streaming)
             limit = (most_cycles if cycles is None else cycles) // tiling.count
             if cycles is not None:
                 fit = search.smallest(limit)
-            elif fit := search.fastest(int(limit * hope)):
+            elif fit := search.fastest(int(limit * slowdown_allowed)):
                 fit = search.retiled(fit, _STRIPS_EFFORT if tiling.strips else 1)
             if fit and fit.interval_cycles <= limit:
                 searches[tiling] = search
                 return fit
         return None
 
-    tiling = whole = _Tiling.of(network, None)
     best = attempt(whole, SLOWEST_CYCLES)
     uncut = ""
-    if not best or _row_bytes(whole) > on_chip_bytes / 4:
+    if not best or whole.row_bytes > on_chip_bytes / 4:
         try:
             candidates = list(_strip_widths(network))
         except InputError as error:
@@ -156,18 +165,18 @@ def _searched(
         for width in candidates:
             narrow = _Tiling.of(network, width)
             limit = best.interval_cycles * tiling.count * _WORTH_STRIPS if best else SLOWEST_CYCLES
-            fit = attempt(narrow, int(limit), hope=2 if best and best.retiled else 1)
+            fit = attempt(narrow, int(limit), slowdown_allowed=2 if best and best.retiled else 1)
             if fit and best and cycles is not None:
                 before = size(total_resources(tiling.circuits, best.layers))
                 if size(total_resources(narrow.circuits, fit.layers)) > before * _WORTH_STRIPS:
                     fit = None
             if fit:
                 tiling, best, misses = narrow, fit, 0
-            misses += bool(best and not fit and _row_bytes(narrow) < on_chip_bytes / 4)
+            misses += bool(best and not fit and narrow.row_bytes < on_chip_bytes / 4)
             if misses == 2:
                 break
     if best and cycles is None:
-        best = searches[tiling].quickened(best)
+        best = searches[tiling].with_less_latency(best)
     elif cycles is None:
         nearest = Search(whole.circuits, room, ddr=ddr, streaming=True).nearest()
         if not (nearest and nearest.fits):
@@ -182,15 +191,6 @@ def _searched(
     raise InputError(
         f"The fastest design that fits gives {clock_mhz * 1e6 / fastest.interval_cycles:,.1f} "
         "frames a second. Ask for less with --fps, or raise --clock or --budget."
-    )
-
-
-def _row_bytes(tiling: _Tiling) -> int:
-    """The least that the line buffers hold."""
-    return sum(
-        circuit.sweep(1).least_pixels * circuit.source.channels * circuit.source.bits // 8
-        for circuit in tiling.circuits.values()
-        if isinstance(circuit, WindowedCircuit)
     )
 
 

@@ -9,15 +9,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from math import inf
-from typing import Any
 
 import numpy as np
 
 from nnef_fpga.flow.planner.ddr import Ddr
-from nnef_fpga.hw.block import Circuit, beats
-from nnef_fpga.hw.parts.fifo import fifo_capacity, fifo_lanes
+from nnef_fpga.hw.block import Circuits
+from nnef_fpga.hw.parts.edge import links
 from nnef_fpga.hw.plan import LayerPlan
-from nnef_fpga.quant.network import Ints, State
+from nnef_fpga.quant.network import Ints
 
 _MOST_STEPS = 500_000  # Of all layers and frames: a few seconds.
 _FRAMES = 3, 24  # At least, and at most.
@@ -43,8 +42,8 @@ class _Count:
 
 
 @dataclass(eq=False)
-class _Edge:
-    """`limit` is how many pixels the source may have sent so far."""
+class _Queue:
+    """An edge and its reader's buffer. The source may have sent `limit` pixels so far."""
 
     source: "_Node"
     reader: "_Node"
@@ -62,8 +61,8 @@ class _Node:
     bytes_per_cycle: float
     outputs: _Count
     output_room: float
-    sources: list[_Edge] = field(default_factory=list)
-    readers: list[_Edge] = field(default_factory=list)
+    sources: list[_Queue] = field(default_factory=list)
+    readers: list[_Queue] = field(default_factory=list)
     step: int = 0
     done: float = 0
     goal: float = 0
@@ -71,35 +70,34 @@ class _Node:
     sent: int = 0
 
 
-def contended_cycles(
-    circuits: Mapping[str, Circuit[Any]], layers: Mapping[str, LayerPlan], ddr: Ddr
-) -> int:
+def contended_cycles(circuits: Circuits, layers: Mapping[str, LayerPlan], ddr: Ddr) -> int:
     """0 if the DDR can serve all layers at once, or the network is recurrent or too long to run."""
     demands = {
         name: circuit.ddr_bytes(layers[name]) / ddr.paced_cycles(circuit, layers[name])
         for name, circuit in circuits.items()
     }
-    recurrent = any(isinstance(circuit.layer, State) for circuit in circuits.values())
+    recurrent = any(circuit.feeds_back for circuit in circuits.values())
     if recurrent or sum(demands.values()) <= ddr.bytes_per_cycle:
         return 0
-    nodes = _nodes(circuits, layers, demands, ddr)
-    frames = min(_MOST_STEPS // sum(len(node.cycles) for node in nodes), _FRAMES[1])
+    steps = sum(len(each.timing(layers[name]).step_cycles) for name, each in circuits.items())
+    frames = min(_MOST_STEPS // steps, _FRAMES[1])
     if frames < _FRAMES[0]:
         return 0
+    nodes = _nodes(circuits, layers, demands, ddr)
     # Equal distances prove nothing: they also occur while a layer that runs ahead fills buffers.
     distances = np.diff(list(islice(_Run(nodes, ddr.bytes_per_cycle).frame_ends(), frames)))
     return round(float(distances[len(distances) // 2 :].mean()))
 
 
 def _nodes(
-    circuits: Mapping[str, Circuit[Any]],
+    circuits: Circuits,
     layers: Mapping[str, LayerPlan],
     demands: Mapping[str, float],
     ddr: Ddr,
 ) -> list[_Node]:
     nodes: dict[str, _Node] = {}
-    for name, circuit in circuits.items():
-        plan = layers[name]
+    for name, own in links(circuits, layers).items():
+        circuit, plan = circuits[name], layers[name]
         timing = circuit.timing(plan)
         steps = len(timing.step_cycles)
         cycles = timing.step_cycles * ddr.paced_cycles(circuit, plan) / circuit.cycles(plan)
@@ -107,18 +105,15 @@ def _nodes(
         burst = int(np.bincount(timing.output.last).max())
         room = max(timing.output_room, burst)
         nodes[name] = node = _Node(cycles.tolist(), demands[name], outputs, room)
-        for index, (source, span) in enumerate(
-            zip(circuit.layer.inputs, timing.inputs, strict=True)
-        ):
+        for edge, span in zip(own.edges, timing.inputs, strict=True):
             needed, freed = _Count.of(span.first, steps), _Count.of(span.last, steps)
             in_use = max(needed.after(step) - freed.after(step - 1) for step in range(steps))
-            fifo = plan.fifos[index]
-            queued = fifo_capacity(fifo.depth, fifo.storage) if fifo.depth else 0
             room = max(in_use, plan.buffer_pixels, timing.input_room)
-            room += queued // beats(source, fifo_lanes(circuit, layers, index))
-            edge = _Edge(nodes[source.name], node, needed, freed, room, room + freed.after(-1))
-            edge.source.readers.append(edge)
-            node.sources.append(edge)
+            room += edge.capacity_beats // edge.pixel_beats
+            source = nodes[edge.tensor.name]
+            queue = _Queue(source, node, needed, freed, room, room + freed.after(-1))
+            source.readers.append(queue)
+            node.sources.append(queue)
     return list(nodes.values())
 
 
@@ -151,7 +146,7 @@ class _Run:
     def _start(self, node: _Node) -> None:
         """Works on as much of a step as the results have room for."""
         step = node.step
-        if node.goal > node.done or any(e.source.sent < e.needed.after(step) for e in node.sources):
+        if node.goal > node.done or any(q.source.sent < q.needed.after(step) for q in node.sources):
             return
         results, room = node.outputs.after(step) - node.made, node.output_room
         room -= node.made - node.sent
@@ -171,18 +166,18 @@ class _Run:
         if node.done == 1:
             step = node.step
             node.step, node.done, node.goal, node.made = step + 1, 0, 0, node.outputs.after(step)
-            for edge in node.sources:
-                edge.limit = edge.room + edge.freed.after(step)
-                self._send(edge.source)
+            for queue in node.sources:
+                queue.limit = queue.room + queue.freed.after(step)
+                self._send(queue.source)
             self._send(node)
         self._start(node)
 
     def _send(self, node: _Node) -> None:
-        sent = min([node.made, *(edge.limit for edge in node.readers)])
+        sent = min([node.made, *(queue.limit for queue in node.readers)])
         if sent > node.sent:
             node.sent = sent
-            for edge in node.readers:
-                self._start(edge.reader)
+            for queue in node.readers:
+                self._start(queue.reader)
             self._start(node)
 
     def _share(self) -> None:

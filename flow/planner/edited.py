@@ -1,11 +1,14 @@
 """Checks a plan that the user passes back, and makes its buffers deep enough for its folds."""
 
 import difflib
+from collections.abc import Iterator
+from typing import Any
 
 from nnef_fpga.flow.planner.ddr import Ddr
-from nnef_fpga.flow.planner.estimate import Circuits, size_buffers
-from nnef_fpga.hw.engine.matrix import MatrixCircuit
-from nnef_fpga.hw.plan import Fifo, LayerPlan, Plan
+from nnef_fpga.flow.planner.estimate import size_buffers
+from nnef_fpga.hw.block import Circuit, Circuits
+from nnef_fpga.hw.parts.fifo import SKID_DEPTH
+from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Plan
 from nnef_fpga.quant.errors import InputError
 
 
@@ -28,6 +31,40 @@ def completed(plan: Plan, circuits: Circuits, ddr: Ddr) -> tuple[dict[str, Layer
     return layers, notes
 
 
+def without_effect(plan: Plan, circuits: Circuits) -> list[str]:
+    """The fields of a checked plan that differ from their defaults, and change nothing."""
+    return [
+        f"layers.{name}.{field}"
+        for name, circuit in circuits.items()
+        for field in _idle_fields(circuit, plan.layers[name])
+    ]
+
+
+def _idle_fields(circuit: Circuit[Any], entry: LayerPlan) -> Iterator[str]:
+    """A field is idle if the circuit gives the same answers with the field's default."""
+    answers = _answers(circuit, entry)
+    for field, default in Fold():
+        if getattr(entry, field) == default:
+            continue
+        if field == "buffer_pixels":  # It may use up spare room in a memory, which costs nothing.
+            if not circuit.timing(entry).stored:
+                yield field
+        elif _answers(circuit, entry.model_copy(update={field: default})) == answers:
+            yield field
+    for index, fifo in enumerate(entry.fifos):
+        if fifo.depth <= SKID_DEPTH and fifo.storage != Fifo().storage:
+            yield f"fifos.{index}.storage"
+
+
+def _answers(circuit: Circuit[Any], fold: Fold) -> tuple[object, ...] | None:
+    try:
+        circuit.check(fold)
+    except ValueError:
+        return None
+    costs = circuit.cycles(fold), circuit.resources(fold), circuit.ddr_bytes(fold)
+    return fold.lanes, circuit.input_lanes(fold), *costs
+
+
 def _check(plan: Plan, circuits: Circuits) -> None:
     for name in plan.layers:
         if name not in circuits:
@@ -44,13 +81,11 @@ def _check(plan: Plan, circuits: Circuits) -> None:
             )
         entry = plan.layers[name]
         try:
-            if entry.weights == "ddr" and not isinstance(circuit, MatrixCircuit):
-                raise ValueError('only convolutions and dense layers can have weights in "ddr"')
             if len(entry.fifos) > len(circuit.layer.inputs):
                 raise ValueError(f"it has {len(circuit.layer.inputs)} inputs, so as many fifos")
-            if entry.tile * entry.pixels > 1 and not isinstance(circuit, MatrixCircuit):
-                raise ValueError("only convolutions and dense layers can have a tile or pixels")
             circuit.check(entry)
+            if entry.weights == "ddr" and not circuit.ddr_bytes(entry):
+                raise ValueError('it has no weights that can be in "ddr"')
         except ValueError as error:
             reason = str(error).rstrip(".")
             raise InputError(f"The plan's entry layers.{name} cannot be built: {reason}.") from None

@@ -1,24 +1,18 @@
 """What the cost models predict for a whole plan."""
 
-from collections import Counter
 from collections.abc import Mapping
 from math import ceil
-from typing import Any
 
 from nnef_fpga.flow.planner.contention import contended_cycles
 from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.schedule import Buffers, Dataflow
-from nnef_fpga.hw.block import Circuit, Resources
+from nnef_fpga.hw.block import Circuits, Resources
 from nnef_fpga.hw.design import Estimate, LayerEstimate
 from nnef_fpga.hw.emit.top import overhead_resources
-from nnef_fpga.hw.parts.converter import converter_resources
-from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_resources
-from nnef_fpga.hw.parts.fork import fork_resources
+from nnef_fpga.hw.parts.edge import links
 from nnef_fpga.hw.plan import Fold, LayerPlan
 
-Circuits = Mapping[str, Circuit[Any]]
-
-_NOTICEABLE = 1.005
+_NOTICEABLE = 1.005  # An interval longer than computing by more than this is the DDR's doing.
 
 
 def dataflow(circuits: Circuits, folds: Mapping[str, Fold], ddr: Ddr) -> Dataflow:
@@ -46,33 +40,16 @@ def size_buffers(circuits: Circuits, folds: Mapping[str, Fold], ddr: Ddr) -> Buf
     return flow.buffers(interval)
 
 
-def wiring_resources(circuits: Circuits, folds: Mapping[str, Fold]) -> dict[str, Resources]:
-    """For each layer, the converters before it and the fork after it."""
-    readers = Counter(source.name for c in circuits.values() for source in c.layer.inputs)
-    wiring = {}
-    for name, circuit in circuits.items():
-        wiring[name] = fork_resources(readers[name])
-        for source, lanes in zip(
-            circuit.layer.inputs, circuit.input_lanes(folds[name]), strict=True
-        ):
-            given = folds[source.name].lanes
-            wiring[name] += converter_resources(source.channels, source.bits, given, lanes)
-    return wiring
-
-
 def shared_resources(folds: Mapping[str, Fold]) -> Resources:
     return overhead_resources(sum(fold.weights == "ddr" for fold in folds.values()))
 
 
 def layer_resources(circuits: Circuits, layers: Mapping[str, LayerPlan]) -> dict[str, Resources]:
-    """Of each layer, with its wiring and FIFOs."""
-    parts = wiring_resources(circuits, layers)
-    for name, circuit in circuits.items():
-        parts[name] += circuit.resources(layers[name])
-        for index, fifo in enumerate(layers[name].fifos):
-            width = fifo_lanes(circuit, layers, index) * circuit.layer.inputs[index].bits
-            parts[name] += fifo_resources(width, fifo.depth, fifo.storage)
-    return parts
+    """The resources of each layer, with the edges into it and the fork after it."""
+    return {
+        name: own.resources + circuits[name].resources(layers[name])
+        for name, own in links(circuits, layers).items()
+    }
 
 
 def total_resources(circuits: Circuits, layers: Mapping[str, LayerPlan]) -> Resources:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from nnef_fpga.flow.planner.ddr import Ddr
-from nnef_fpga.hw.block import Circuit, Resources, ceil_div
+from nnef_fpga.hw.block import Circuit, DspTrade, Resources, ceil_div
 from nnef_fpga.hw.ddr.read_master import read_master_resources
-from nnef_fpga.hw.engine.matrix import MatrixCircuit
-from nnef_fpga.hw.parts.converter import converter_resources
+from nnef_fpga.hw.parts.edge import Edge
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.network import Stream
 
@@ -29,23 +28,19 @@ _SWITCHES = {
 _PRICES = np.array(
     list(product((1,), (0, 3), (10, 100, 300, 1e5), (5, 60, 200, 600, 1e5), (0, 6), (1000,)))
 )
-_BURSTS_HELD, _BRAM36_BITS = 1.0, 32_768
+_BRAM36_BITS = 32_768
 _DDR_CLIENT = read_master_resources(2) - read_master_resources(1)
 
 
 @dataclass(frozen=True)
 class Option:
-    """A fold with none of its products in DSPs.
-
-    Up to `slots` times, DSPs may take the place of logic, which changes the resources by `slot`.
-    """
+    """A fold whose `dsps` is 0, with its costs and the `trade` that would raise it."""
 
     fold: Fold
     resources: Resources
     cycles: int = 0
     ddr_bytes: int = 0
-    slots: int = 0
-    slot: Resources = field(default_factory=Resources)
+    trade: DspTrade = field(default_factory=DspTrade)
     lag_cycles: float = 0
 
 
@@ -66,17 +61,8 @@ def variants(circuit: Circuit[Any], fold: Fold, ddr: Ddr) -> list[Option]:
         del switches["reorder"]
     fold = fold.model_copy(update={"dsps": 0, **{k: v[0] for k, v in switches.items()}})
     base = circuit.resources(fold)
-    option = Option(fold, base, ddr.paced_cycles(circuit, fold), circuit.ddr_bytes(fold))
-    if isinstance(circuit, MatrixCircuit):
-        products = circuit.products(fold)
-        if slots := products.most_dsps // products.dsps_a_slot:
-            in_dsps = replace(products, dsp_limit=products.most_dsps)
-            change = in_dsps.resources() - products.resources()
-            slot = Resources(
-                lut=change.lut_sites / slots, carry4=change.carry4 / slots, dsp=products.dsps_a_slot
-            )
-            option = replace(option, slots=slots, slot=slot)
-    options = [option]
+    cycles, traffic = ddr.paced_cycles(circuit, fold), circuit.ddr_bytes(fold)
+    options = [Option(fold, base, cycles, traffic, circuit.dsp_trade(fold))]
     for name, (_, other) in switches.items():
         change = circuit.resources(fold.model_copy(update={name: other})) - base
         if change != Resources():
@@ -100,7 +86,7 @@ class Catalogue:
         """Those that take at most `cycles`, and at most `ddr_bytes` from DDR."""
         circuit = self.circuit
         groups = [list(circuit.folds(cycles))]
-        if ddr_bytes and isinstance(circuit, MatrixCircuit):
+        if ddr_bytes:
             most = min(ddr_bytes, self._ddr.most_bytes(cycles))
             streamed = list(circuit.streamed_folds(cycles, most))
             kinds = dict.fromkeys((fold.tile, fold.compressed) for fold in streamed)
@@ -129,7 +115,8 @@ class Catalogue:
         """The variants of a fold, and what each costs at each row of `_PRICES`."""
         if fold not in self._variants:
             found = variants(self.circuit, fold, self._ddr)
-            trades = found[0].slots * np.minimum(_PRICES @ vector(found[0].slot), 0)
+            trade = found[0].trade
+            trades = trade.times * np.minimum(_PRICES @ vector(trade.step), 0)
             costs = np.array([vector(option.resources) for option in found]) @ _PRICES.T + trades
             self._variants[fold] = found, costs
         return self._variants[fold]
@@ -143,9 +130,9 @@ class Catalogue:
 
         total = _DDR_CLIENT if fold.weights == "ddr" else Resources()
         for tensor, lanes in zip(layer.inputs, self.circuit.input_lanes(fold), strict=True):
-            total += converter_resources(tensor.channels, tensor.bits, usual_lanes(tensor), lanes)
+            total += Edge(tensor, usual_lanes(tensor), lanes).converter_resources
         # A tile's results come in a burst, which the next buffer and any FIFO around must hold.
         burst_bits = (fold.tile - 1) * layer.output.channels * layer.output.bits
         return total + Resources(
-            lut=layer.output.bits * fold.lanes, bram36=burst_bits * _BURSTS_HELD / _BRAM36_BITS
+            lut=layer.output.bits * fold.lanes, bram36=burst_bits / _BRAM36_BITS
         )

@@ -22,7 +22,7 @@ Groups = Mapping[Hashable, Sequence[Option]]
 Solution = dict[Hashable, Fold]
 """The chosen fold of each group, with its DSPs."""
 _Picks = dict[Hashable, list[tuple[int, int | None]]]
-"""For each option, the variables that choose it and that count its slots in DSPs."""
+"""For each option, the variables that choose it and that count its trades for DSPs."""
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,8 @@ def choose(
     folds = {}
     for key, options in groups.items():
         index = int(np.argmax([values[pick] for pick, _ in picks[key]]))
-        option, slots = options[index], picks[key][index][1]
-        dsps = 0 if slots is None else int(values[slots] + 1e-4) * option.slot.dsp
+        option, trades = options[index], picks[key][index][1]
+        dsps = 0 if trades is None else int(values[trades] + 1e-4) * option.trade.step.dsp
         folds[key] = option.fold.model_copy(update={"dsps": dsps})
     return folds
 
@@ -143,11 +143,11 @@ def _formulate(
     for key, options in groups.items():
         picks[key] = []
         for option in options:
-            pick, slots = use(vector(option.resources), option.ddr_bytes, 1, whole=True), None
-            if option.slots:
-                slots = use(vector(option.slot), 0, option.slots, whole=elastic)
-                program.rows.append(({slots: 1, pick: -option.slots}, 0, False))
-            picks[key].append((pick, slots))
+            pick, trades = use(vector(option.resources), option.ddr_bytes, 1, whole=True), None
+            if option.trade.times:
+                trades = use(vector(option.trade.step), 0, option.trade.times, whole=elastic)
+                program.rows.append(({trades: 1, pick: -option.trade.times}, 0, False))
+            picks[key].append((pick, trades))
         program.rows.append(({pick: 1 for pick, _ in picks[key]}, 1, True))
     for terms, penalty in zip(usage, _OVERSHOOT_PENALTIES if elastic else (), strict=False):
         terms[program.variable(penalty, np.inf, whole=False)] = -1

@@ -3,26 +3,24 @@
 Layers that wait only for data and for room are at least as fast as any schedule that their buffers
 allow. So it is enough to write down one schedule that repeats every interval, and to give each
 buffer the most that it ever holds in it. That schedule also proves that there is no deadlock.
+
+Times come one a pixel, so they are worked out layer by layer and dropped after their last reader.
 """
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.hw.block import Circuit, Timing, beats
-from nnef_fpga.hw.parts.converter import converter_latency
-from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_latency
-from nnef_fpga.hw.plan import Fold, LayerPlan
-from nnef_fpga.hw.shell.ports import Receive
-from nnef_fpga.quant.network import Ints, State, Windowed
+from nnef_fpga.hw.block import Circuits, Timing, beats
+from nnef_fpga.hw.parts.edge import MOST_EDGE_CYCLES, Edge, links
+from nnef_fpga.hw.plan import Fold
+from nnef_fpga.quant.network import Ints
 
 Times = NDArray[np.float64]
 
-_EDGE_CYCLES = 5  # At most, through a FIFO and a converter.
 _MARGIN_CYCLES = 6  # From freeing a place to its next use, and the blocks' own tolerance.
 _LONG_AGO = -1e15
 
@@ -57,150 +55,174 @@ class Dataflow:
     """The timing of a network with one fold a layer. `stretch` slows layers that wait for DDR."""
 
     def __init__(
-        self,
-        circuits: Mapping[str, Circuit[Any]],
-        folds: Mapping[str, Fold],
-        stretch: Mapping[str, float],
+        self, circuits: Circuits, folds: Mapping[str, Fold], stretch: Mapping[str, float]
     ) -> None:
-        self._circuits, self._folds, self._stretch = circuits, folds, stretch
-        self._timings = {name: circuit.timing(folds[name]) for name, circuit in circuits.items()}
-        layers = [circuit.layer for circuit in circuits.values()]
-        self._readers = Counter(source.name for layer in layers for source in layer.inputs)
-        self._states = [layer for layer in layers if isinstance(layer, State)]
+        self.circuits, self.folds, self.stretch = circuits, folds, stretch
+        self.links = links(circuits, folds)
+        self.states = [name for name, circuit in circuits.items() if circuit.feeds_back]
 
     def latency_cycles(self) -> int:
-        outputs, _ = self._run(None, even=False)
-        return round(outputs[next(reversed(outputs))].last[-1])
+        frame = _SingleFrame(self)
+        self._run(frame)
+        return round(frame.outputs[list(self.circuits)[-1]].last[-1])
 
     def loop_cycles(self) -> int:
         """The least interval that the recurrent state allows."""
-        if not self._states:
+        if not self.states:
             return 0
-        outputs, _ = self._run(None, even=False, input_at=_LONG_AGO)
+        frame = _SingleFrame(self, input_at=_LONG_AGO)
+        self._run(frame)
         laps = [0.0]
-        for state in self._states:
+        for name in self.states:
             # A state passes its beats on as they come, so a lap runs from last beat to last beat.
-            source = state.inputs[0].name
-            lap = outputs[source].last + self._edge(state.name, source) - outputs[state.name].last
-            laps.append((lap + self._timings[state.name].last_delay).max())
+            (edge,) = self.links[name].edges
+            back = frame.outputs[edge.tensor.name].last + edge.latency_cycles
+            delay = self.circuits[name].timing(self.folds[name]).last_delay
+            laps.append((back - frame.outputs[name].last + delay).max())
         return round(max(laps))
 
     def buffers(self, interval: int) -> Buffers:
         """The smaller of two sets: for layers that spread their work evenly, or that rush it."""
-        return min((self._buffers(interval, even=even) for even in (True, False)), key=self._bits)
+        schedules = [_Repeating(self, interval, even=even) for even in (True, False)]
+        self._run(*schedules)
+        return min((Buffers(each.pixels, each.fifos) for each in schedules), key=self._bits)
 
     def _bits(self, buffers: Buffers) -> int:
         total = 0
-        for name, circuit in self._circuits.items():
-            fold = self._folds[name]
-            for index, source in enumerate(circuit.layer.inputs):
-                queued = buffers.fifos[name][index] * fifo_lanes(circuit, self._folds, index)
-                stored = buffers.pixels[name] * source.channels * fold.taps * fold.pixels
-                total += (stored + queued) * source.bits
+        for name, own in self.links.items():
+            copies = self.folds[name].taps * self.folds[name].pixels
+            for edge, depth in zip(own.edges, buffers.fifos[name], strict=True):
+                stored = buffers.pixels[name] * edge.tensor.channels * edge.tensor.bits
+                total += stored * copies + depth * edge.fifo_bits
         return total
 
-    def _buffers(self, interval: int, *, even: bool) -> Buffers:
-        outputs, steps = self._run(interval, even=even)
-        self._postpone(outputs, steps)
-        pixels, fifos = dict.fromkeys(self._circuits, 0), {}
-        for name, circuit in self._circuits.items():
-            timing, depths = self._timings[name], []
-            for index, source in enumerate(circuit.layer.inputs):
-                given, span = outputs[source.name], timing.inputs[index]
-                if timing.stored:
-                    taken = self._arrival(name, source.name, outputs, interval)
-                    freed = _periodic(steps[name].last, span.last, interval)
-                    pixels[name] = _occupancy(taken.first - _EDGE_CYCLES, freed, interval)
-                else:
-                    taken = _Passage(steps[name].first[span.first], steps[name].last[span.last])
-                waiting = self._needs_fifo(name, source.name, given, taken)
-                held = _occupancy(given.first, taken.last, interval) if waiting else 0
-                depths.append(held * beats(source, fifo_lanes(circuit, self._folds, index)))
-            fifos[name] = tuple(depths)
-        return Buffers(pixels, fifos)
+    def _run(self, *schedules: "_SingleFrame | _Repeating") -> None:
+        """Adds each layer to the schedules. A state's input and output are never dropped."""
+        unread = Counter({name: own.readers for name, own in self.links.items()})
+        unread.update(self.states)
+        for name, circuit in self.circuits.items():
+            timing = circuit.timing(self.folds[name])
+            edges = () if circuit.feeds_back else self.links[name].edges
+            for schedule in schedules:
+                schedule.add(name, timing, edges)
+            unread.subtract(edge.tensor.name for edge in edges)
+            for source in {edge.tensor.name for edge in edges if not unread[edge.tensor.name]}:
+                for schedule in schedules:
+                    schedule.drop(source)
 
-    def _postpone(self, outputs: dict[str, _Passage], steps: dict[str, _Passage]) -> None:
+
+class _SingleFrame:
+    """One frame, as fast as it goes. The input port has all of it from cycle `input_at`."""
+
+    def __init__(self, flow: Dataflow, *, input_at: float = 0) -> None:
+        self._flow, self._input_at = flow, input_at
+        self.outputs: dict[str, _Passage] = {}
+
+    def add(self, name: str, timing: Timing, edges: tuple[Edge, ...]) -> None:
+        flow = self._flow
+        arrivals = []
+        for edge in edges:
+            # An edge's own latency matters only where a loop multiplies it.
+            given = self.outputs[edge.tensor.name].later(edge.latency_cycles if flow.states else 1)
+            arrivals.append(_written(given, edge, None) if timing.stored else given)
+        cycles = timing.step_cycles * flow.stretch[name]
+        start, end = _earliest(timing, arrivals, None)
+        if not edges:
+            start[0] = self._input_at if flow.circuits[name].reads_port else 0
+        self.outputs[name] = _given(timing, _serve(start, end, cycles, None), cycles)
+
+    def drop(self, name: str) -> None:
+        del self.outputs[name]
+
+
+class _Repeating:
+    """A frame every `interval`, and what each buffer holds then.
+
+    If `even`, layers with a buffer spread their steps over the interval.
+    """
+
+    def __init__(self, flow: Dataflow, interval: int, *, even: bool) -> None:
+        self._flow, self._interval, self._even = flow, interval, even
+        self._outputs: dict[str, _Passage] = {}
+        self._stays: dict[str, tuple[Times, Times]] = {}
+        """When each pixel enters and leaves the buffer, for layers that may yet be postponed."""
+        self.pixels: dict[str, int] = {}
+        self.fifos: dict[str, tuple[int, ...]] = {}
+
+    def add(self, name: str, timing: Timing, edges: tuple[Edge, ...]) -> None:
+        flow, interval = self._flow, self._interval
+        arrivals = [self._outputs[edge.tensor.name].later(MOST_EDGE_CYCLES) for edge in edges]
+        if timing.stored:
+            arrivals = [_written(arrivals[0], edges[0], interval)]
+        cycles = timing.step_cycles * flow.stretch[name]
+        start, end = _earliest(timing, arrivals, interval)
+        if not edges:
+            start[0] = 0
+        if not edges or (self._even and timing.stored):
+            spread = (np.cumsum(cycles) - cycles) * interval / cycles.sum()
+            start = spread + (start - spread).max()
+        steps = _serve(start, end, cycles, interval)
+        self._outputs[name] = _given(timing, steps, cycles)
+
+        self.pixels[name], depths = 0, []
+        for edge, span, arrival in zip(edges, timing.inputs, arrivals, strict=False):
+            if timing.stored:
+                taken, freed = arrival, _periodic(steps.last, span.last, interval)
+                self._store(name, arrival.first - MOST_EDGE_CYCLES, freed)
+            else:
+                taken = _Passage(steps.first[span.first], steps.last[span.last])
+                if len(edges) > 1:
+                    self._postpone(edge.tensor.name, taken)
+            depths.append(self._queued_pixels(edge, taken, len(edges)) * edge.pixel_beats)
+        self.fifos[name] = tuple(depths) or (0,) * len(flow.links[name].edges)
+
+    def drop(self, name: str) -> None:
+        del self._outputs[name]
+        self._stays.pop(name, None)
+
+    def _store(self, name: str, entering: Times, leaving: Times) -> None:
+        flow = self._flow
+        self.pixels[name] = _occupancy(entering, leaving, self._interval)
+        if flow.links[name].readers == 1 and flow.circuits[name].expands(flow.folds[name]):
+            self._stays[name] = entering, leaving
+
+    def _postpone(self, source: str, taken: _Passage) -> None:
         """A layer that gives more than it stores works as late as the join after it allows."""
-        for name, circuit in self._circuits.items():
-            timing = self._timings[name]
-            if len(circuit.layer.inputs) < 2 or timing.stored:
-                continue
-            for source, span in zip(circuit.layer.inputs, timing.inputs, strict=False):
-                if self._readers[source.name] > 1 or not self._expands(source.name):
-                    continue
-                given, taken = outputs[source.name], steps[name]
-                waits = taken.first[span.first] - given.first, taken.last[span.last] - given.last
-                slack = min(wait.min() for wait in waits) - _EDGE_CYCLES
-                if slack > 0:
-                    outputs[source.name] = given.later(slack)
-                    steps[source.name] = steps[source.name].later(slack)
+        if source not in self._stays:
+            return
+        given = self._outputs[source]
+        waits = taken.first - given.first, taken.last - given.last
+        slack = min(wait.min() for wait in waits) - MOST_EDGE_CYCLES
+        if slack > 0:
+            self._outputs[source] = given.later(slack)
+            entering, leaving = self._stays[source]
+            self.pixels[source] = _occupancy(entering, leaving + slack, self._interval)
 
-    def _expands(self, name: str) -> bool:
-        layer, fold = self._circuits[name].layer, self._folds[name]
-        if not (self._timings[name].stored and isinstance(layer, Windowed)):
-            return False
-        taken, given = (s.pixels * s.channels * s.bits for s in (layer.inputs[0], layer.output))
-        return taken * fold.taps * fold.pixels < given
+    def _queued_pixels(self, edge: Edge, taken: _Passage, inputs: int) -> int:
+        """What the edge's FIFO must hold; 0 if the edge needs none."""
+        source, given = self._flow.links[edge.tensor.name], self._outputs[edge.tensor.name]
+        if not source.edges and source.readers == 1:
+            return 0  # It can wait for ever, and lose nothing.
+        if inputs == 1 or source.readers == 1:
+            wait = max((taken.first - given.first).max(), (taken.last - given.last).max())
+            if wait <= MOST_EDGE_CYCLES + 0.5:
+                return 0
+        return _occupancy(given.first, taken.last, self._interval)
 
-    def _needs_fifo(self, name: str, source: str, given: _Passage, taken: _Passage) -> bool:
-        layer = self._circuits[name].layer
-        if isinstance(layer, State):
-            return False
-        if not self._circuits[source].layer.inputs and self._readers[source] == 1:
-            return False  # It can wait for ever, and lose nothing.
-        if len(layer.inputs) > 1 and self._readers[source] > 1:
-            return True
-        wait = max((taken.first - given.first).max(), (taken.last - given.last).max())
-        return bool(wait > _EDGE_CYCLES + 0.5)
 
-    def _arrival(
-        self, name: str, source: str, outputs: Mapping[str, _Passage], interval: int | None
-    ) -> _Passage:
-        """When the pixels of `source` reach a layer, or are in its buffer if it has one."""
-        circuit, fold = self._circuits[name], self._folds[name]
-        passage = outputs[source].later(_EDGE_CYCLES if interval else self._edge(name, source))
-        if not self._timings[name].stored:
-            return passage
-        writing = np.full(
-            len(passage.first), beats(circuit.layer.inputs[0], *circuit.input_lanes(fold))
-        )
-        return _serve(passage.first, passage.last, writing, interval)
+def _written(arrival: _Passage, edge: Edge, interval: int | None) -> _Passage:
+    """When pixels that arrive so are in the reader's buffer, which takes a beat a cycle."""
+    writing = np.full(len(arrival.first), beats(edge.tensor, edge.lanes_out))
+    return _serve(arrival.first, arrival.last, writing, interval)
 
-    def _edge(self, name: str, source: str) -> int:
-        """Cycles from a layer to its reader. They are worked out where a loop multiplies them."""
-        if not self._states:
-            return 1
-        circuit, fold = self._circuits[name], self._folds[name]
-        index = [stream.name for stream in circuit.layer.inputs].index(source)
-        lanes = self._folds[source].lanes, circuit.input_lanes(fold)[index]
-        fifos = fold.fifos[index : index + 1] if isinstance(fold, LayerPlan) else ()
-        queueing = sum(fifo_latency(fifo.depth, fifo.storage) for fifo in fifos)
-        return converter_latency(circuit.layer.inputs[index].channels, *lanes) + queueing
 
-    def _run(
-        self, interval: int | None, *, even: bool, input_at: float = 0
-    ) -> tuple[dict[str, _Passage], dict[str, _Passage]]:
-        """Each layer's output and steps: every `interval`, or for one frame as fast as it goes."""
-        outputs: dict[str, _Passage] = {}
-        steps: dict[str, _Passage] = {}
-        for name, circuit in self._circuits.items():
-            timing, stretch = self._timings[name], self._stretch.get(name, 1.0)
-            cycles = timing.step_cycles.astype(np.float64) * stretch
-            sources = () if isinstance(circuit.layer, State) else circuit.layer.inputs
-            arrivals = [self._arrival(name, s.name, outputs, interval) for s in sources]
-            start, end = _earliest(timing, arrivals, interval)
-            if not sources:
-                start[0] = input_at if isinstance(circuit.layer, Receive) else 0
-            if interval and (not sources or (even and timing.stored)):
-                spread = (np.cumsum(cycles) - cycles) * interval / cycles.sum()
-                start = spread + (start - spread).max()
-            steps[name] = own = _serve(start, end, cycles, interval)
-            waiting = (cycles - timing.step_cycles)[timing.output.first]
-            outputs[name] = _Passage(
-                own.first[timing.output.first] + waiting + timing.first_delay,
-                own.last[timing.output.last] + timing.last_delay,
-            )
-        return outputs, steps
+def _given(timing: Timing, steps: _Passage, cycles: Times) -> _Passage:
+    """When a layer's output goes by, if its steps take `cycles` with their waits for DDR."""
+    waiting = (cycles - timing.step_cycles)[timing.output.first]
+    return _Passage(
+        steps.first[timing.output.first] + waiting + timing.first_delay,
+        steps.last[timing.output.last] + timing.last_delay,
+    )
 
 
 def lag_cycles(timing: Timing) -> float:

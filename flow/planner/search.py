@@ -11,36 +11,32 @@ import numpy as np
 
 from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.estimate import (
-    Circuits,
     dataflow,
     interval_cycles,
     shared_resources,
     size_buffers,
     steady_cycles,
     total_resources,
-    wiring_resources,
 )
 from nnef_fpga.flow.planner.options import Catalogue, Option, from_vector, variants, vector
 from nnef_fpga.flow.planner.program import Latency, Solution, choose, might_fit
 from nnef_fpga.flow.planner.schedule import Buffers, lag_cycles
 from nnef_fpga.flow.planner.tiles import retiled
-from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.block import Circuits, Resources
 from nnef_fpga.hw.emit.top import overhead_resources
-from nnef_fpga.hw.engine.matrix import MatrixCircuit
-from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_resources
+from nnef_fpga.hw.parts.edge import links
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
-from nnef_fpga.quant.network import State
 
 SLOWEST_CYCLES = 1 << 40
 
 _PRECISION = 1.01  # Of the interval.
-_STRIDE = 16  # The most that one step of the search multiplies it by.
+_MOST_GROWTH = 16  # The most that one step of the search multiplies it by.
 _SPEEDUPS = (1, 1.5, 3, 8)  # Beyond the interval's pace, for the sake of latency.
-_BUDGETS_A_LATENCY = 2  # A percent less latency is worth so many percent of the LUT budget.
-_HASTE = 3
-_FINALISTS = 3
-_ATTEMPTS = 14
-_NEAR = 1.08  # To an interval that did not fit: near enough to stop.
+_LATENCY_PRICE = 2  # A percent less latency is worth so many percent of the LUT budget.
+_STREAMED_SPEEDUP = 3  # Beyond the interval's pace, tried first for layers that read DDR.
+_PLACED_TILINGS = 3  # Of those that the local search finds, so many are costed in full.
+_ATTEMPTS = 14  # At finding the least reserve.
+_NEAR_ENOUGH = 1.08  # To an interval that did not fit: near enough to stop.
 
 
 @dataclass(frozen=True)
@@ -72,23 +68,25 @@ class Search:
         self._options: dict[int, dict[Hashable, list[Option]]] = {}
         # What the options' own costs leave out, which is learnt by trying: FIFOs, mostly.
         self._reserve = overhead_resources(int(streaming))
-        self._boldest: Mapping[str, Fold] = {}
+        self._first_folds: Mapping[str, Fold] = {}
         """The first folds that were tried, before anything was held back."""
 
     def fastest(self, most_cycles: int = SLOWEST_CYCLES) -> Fit | None:
         """The least interval that fits, if that is at most `most_cycles`."""
         too_fast = max(circuit.layer.output.pixels for circuit in self._circuits.values()) - 1
-        return self._settled(lambda missed: self._quickest(max(too_fast, missed), most_cycles))
+        return self._with_least_reserve(
+            lambda too_short: self._shortest_interval(max(too_fast, too_short), most_cycles)
+        )
 
     def retiled(self, fit: Fit, effort: float) -> Fit:
         """The result of `fastest`, or a clearly faster design with other tiles or compression."""
         computing = max(
-            self._ddr.paced_cycles(c, self._boldest[name]) for name, c in self._circuits.items()
+            self._ddr.paced_cycles(c, self._first_folds[name]) for name, c in self._circuits.items()
         )
         if not self._streaming or fit.interval_cycles <= computing * _PRECISION:
             return fit
-        variations = retiled(self._circuits, self._boldest, self._budget, self._ddr, effort)
-        fits = islice((each for each in map(self._place, variations) if each.fits), _FINALISTS)
+        variations = retiled(self._circuits, self._first_folds, self._budget, self._ddr, effort)
+        fits = islice((each for each in map(self._place, variations) if each.fits), _PLACED_TILINGS)
         best = min(fits, key=lambda each: each.interval_cycles, default=fit)
         if best.interval_cycles * _PRECISION < fit.interval_cycles:
             return replace(best, retiled=True)
@@ -98,7 +96,7 @@ class Search:
         """Spends spare LUTs on compression, if layers then wait less for each other at the DDR."""
         layers = fit.layers
         for name, circuit in self._circuits.items():
-            if isinstance(circuit, MatrixCircuit) and (other := circuit.compressed(layers[name])):
+            if other := circuit.compressed(layers[name]):
                 tried = layers | {name: other}
                 if total_resources(self._circuits, tried).lut_sites <= self._budget.lut:
                     layers = tried
@@ -108,12 +106,14 @@ class Search:
     def smallest(self, cycles: int) -> Fit | None:
         """The smallest design with an interval of at most `cycles`."""
         pace = cycles
-        while (fit := self._settled(partial(self._at, pace))) and fit.interval_cycles > cycles:
+        while (
+            fit := self._with_least_reserve(partial(self._at, pace))
+        ) and fit.interval_cycles > cycles:
             # Layers wait for each other in a recurrent loop and at the DDR, so each must be faster.
             pace = self._steady_cycles(fit.layers) * cycles // fit.interval_cycles
         return fit
 
-    def _at(self, interval: int, missed: int = 0) -> Solution | None:
+    def _at(self, interval: int, too_short: int = 0) -> Solution | None:
         if interval < 1:
             return None
         traffic = self._ddr.bytes_per_cycle * interval
@@ -121,22 +121,22 @@ class Search:
         if self._streaming:
             # Streamed layers with time to spare hold their tiles briefly, and make up for the
             # waits that they cause each other.
-            hasty = {
+            faster = {
                 name: [option for option in groups[name] if not option.ddr_bytes]
                 + [option for option in options if option.ddr_bytes]
-                for name, options in self._groups(interval, _HASTE).items()
+                for name, options in self._groups(interval, _STREAMED_SPEEDUP).items()
             }
-            if solution := choose(hasty, self._room(), ddr_bytes=traffic):
+            if solution := choose(faster, self._room(), ddr_bytes=traffic):
                 return solution
         return choose(groups, self._room(), ddr_bytes=traffic)
 
-    def _quickest(self, too_fast: int, most_cycles: int) -> Solution | None:
+    def _shortest_interval(self, too_fast: int, most_cycles: int) -> Solution | None:
         """Bisects on the relaxed program, then slows down until whole options fit."""
         if not self._might_fit(most_cycles):
             return None
         interval = most_cycles
         while interval > max(too_fast * _PRECISION, too_fast + 1):
-            middle = max(min(isqrt(interval * too_fast), too_fast * _STRIDE), too_fast + 1)
+            middle = max(min(isqrt(interval * too_fast), too_fast * _MOST_GROWTH), too_fast + 1)
             if self._might_fit(middle):
                 interval = middle
             else:
@@ -146,21 +146,21 @@ class Search:
             interval, step = min(int(interval * (1 + step)) + 1, most_cycles), step * 2
         return solution
 
-    def _settled(self, solve: Callable[[int], Solution | None]) -> Fit | None:
+    def _with_least_reserve(self, solve: Callable[[int], Solution | None]) -> Fit | None:
         """Finds the least reserve with which `solve` gives folds whose buffers fit too.
 
         `solve` is told an interval that is known to be too short.
         """
-        best, missed = None, 0
+        best, too_short = None, 0
         too_little: Resources | None = None
         enough: Resources | None = None
         for attempt in range(_ATTEMPTS):
-            solution = solve(missed)
+            solution = solve(too_short)
             fit = self._place(self._folds(solution)) if solution else None
-            if fit and not self._boldest:
-                self._boldest = fit.layers
+            if fit and not self._first_folds:
+                self._first_folds = fit.layers
             if fit and not fit.fits:
-                too_little, missed = (
+                too_little, too_short = (
                     self._reserve,
                     int(self._steady_cycles(fit.layers) / _PRECISION) - 1,
                 )
@@ -172,7 +172,7 @@ class Search:
                 if fit and not (best and best[0].interval_cycles <= fit.interval_cycles):
                     best = fit, enough
             if too_little is None or (
-                best and self._steady_cycles(best[0].layers) < missed * _NEAR
+                best and self._steady_cycles(best[0].layers) < too_short * _NEAR_ENOUGH
             ):
                 break
             if best and attempt >= _ATTEMPTS // 2:
@@ -225,7 +225,7 @@ class Search:
     def _folds(self, solution: Solution) -> dict[str, Fold]:
         return {name: solution[name] for name in self._circuits}
 
-    def quickened(self, fit: Fit) -> Fit:
+    def with_less_latency(self, fit: Fit) -> Fit:
         """Spends what the interval leaves over on layers that lengthen the latency."""
         if fit.retiled:
             return fit  # The integer program would undo its tiles.
@@ -242,10 +242,10 @@ class Search:
                 if shape not in lags:
                     lags[shape] = lag_cycles(circuit.timing(fold))
                 groups[name].append(replace(option, lag_cycles=lags[shape]))
-            inputs = () if isinstance(circuit.layer, State) else circuit.layer.inputs
+            inputs = () if circuit.feeds_back else circuit.layer.inputs
             sources[name] = [source.name for source in inputs]
         cycles = dataflow(self._circuits, fit.layers, self._ddr).latency_cycles()
-        latency = Latency(sources, _BUDGETS_A_LATENCY * self._budget.lut / cycles)
+        latency = Latency(sources, _LATENCY_PRICE * self._budget.lut / cycles)
         for attempt in range(4):
             room, traffic = self._room(), self._ddr.bytes_per_cycle * interval
             if not (solution := choose(groups, room, ddr_bytes=traffic, latency=latency)):
@@ -258,12 +258,13 @@ class Search:
 
     def _place(self, folds: Mapping[str, Fold]) -> Fit:
         """Sizes the buffers for these folds, and chooses anew where memories and products go."""
-        wiring = sum(wiring_resources(self._circuits, folds).values(), shared_resources(folds))
+        around = (own.resources_without_fifos for own in links(self._circuits, folds).values())
+        fixed = sum(around, shared_resources(folds))
         buffers = size_buffers(self._circuits, folds, self._ddr)
         # Moving multipliers shifts the timing a little, and so the buffers: repeat until they hold.
         for _ in range(4):
             placements = self._placements(folds, buffers)
-            placed = choose(placements, self._budget - wiring, elastic=True) or {
+            placed = choose(placements, self._budget - fixed, elastic=True) or {
                 key: options[0].fold for key, options in placements.items()
             }
             folds = self._folds(placed)
@@ -288,14 +289,15 @@ class Search:
         self, folds: Mapping[str, Fold], buffers: Buffers
     ) -> dict[Hashable, list[Option]]:
         groups: dict[Hashable, list[Option]] = {}
-        for name, circuit in self._circuits.items():
+        for name, own in links(self._circuits, folds).items():
             fold = folds[name].model_copy(update={"buffer_pixels": buffers.pixels[name]})
-            groups[name] = [replace(o, ddr_bytes=0) for o in variants(circuit, fold, self._ddr)]
-            for index, source in enumerate(circuit.layer.inputs):
-                width = fifo_lanes(circuit, folds, index) * source.bits
-                depth = buffers.fifos[name][index]
+            options = variants(self._circuits[name], fold, self._ddr)
+            groups[name] = [replace(option, ddr_bytes=0) for option in options]
+            for index, (edge, depth) in enumerate(zip(own.edges, buffers.fifos[name], strict=True)):
+                storages = get_args(Storage)[: 1 + (depth > 32)]
+                fifos = (Fifo(depth=depth, storage=storage) for storage in storages)
                 groups[name, index] = [
-                    Option(Fold(buffer=storage), fifo_resources(width, depth, storage))
-                    for storage in get_args(Storage)[: 1 + (depth > 32)]
+                    Option(Fold(buffer=fifo.storage), edge.with_fifo(fifo).fifo_resources)
+                    for fifo in fifos
                 ]
         return groups

@@ -13,23 +13,18 @@ from math import exp, log
 from typing import Any, get_args
 
 from nnef_fpga.flow.planner.ddr import Ddr
-from nnef_fpga.flow.planner.estimate import (
-    Circuits,
-    size_buffers,
-    steady_cycles,
-    total_resources,
-)
-from nnef_fpga.hw.block import Circuit, Resources, useful_folds
-from nnef_fpga.hw.engine.matrix import MatrixCircuit
-from nnef_fpga.hw.parts.fifo import fifo_lanes, fifo_resources
+from nnef_fpga.flow.planner.estimate import size_buffers, steady_cycles, total_resources
+from nnef_fpga.hw.block import Circuit, Circuits, Resources
+from nnef_fpga.hw.parts.edge import Edge, links
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
 
 _LUTS_A_DSP, _CARRY4S_A_DSP, _LUTS_A_BRAM36 = 75, 20, 600
 _MOST_WORK = 150_000_000  # Pixels scheduled: about a minute.
 _PIXELS_A_LAYER = 2_000  # What a layer costs to schedule, whatever its size.
+_MOST_KEPT_PIXELS = 1 << 16  # The timings of larger images take too much memory to keep.
 _BUSIEST = 0.7  # The share of the interval that a streamed layer may work.
-_WORTH = 2  # At the budget, a percent of the memory is worth so many of the interval.
-_SOFTNESS = 0.01  # Each such share of the budget multiplies that price by e.
+_MEMORY_PRICE = 2  # At the budget, a percent of the memory is worth so many of the interval.
+_PRICE_SCALE = 0.01  # Each such share of the budget multiplies that price by e.
 
 
 @dataclass(frozen=True)
@@ -43,8 +38,8 @@ class _Trial:
 
     @property
     def cost(self) -> float:
-        excesses = (min((share - 1) / _SOFTNESS, 100) for share in (self.memory, self.logic))
-        return log(self.cycles) + _WORTH * _SOFTNESS * sum(map(exp, excesses))
+        excesses = (min((share - 1) / _PRICE_SCALE, 100) for share in (self.memory, self.logic))
+        return log(self.cycles) + _MEMORY_PRICE * _PRICE_SCALE * sum(map(exp, excesses))
 
 
 def retiled(
@@ -65,11 +60,7 @@ def retiled(
         )
         return _Trial(folds, cycles, memory, max(logic, carries))
 
-    streamed = [
-        (name, circuit)
-        for name, circuit in circuits.items()
-        if isinstance(circuit, MatrixCircuit) and folds[name].weights == "ddr"
-    ]
+    streamed = [(name, each) for name, each in circuits.items() if folds[name].weights == "ddr"]
     work = sum(circuit.layer.output.pixels + _PIXELS_A_LAYER for circuit in circuits.values())
     best, unchanged = trial(folds), 0
     trials = [best]
@@ -91,7 +82,10 @@ def retiled(
 def _remembering(circuit: Circuit[Any]) -> Circuit[Any]:
     """A copy that keeps its latest answers, since each try changes few layers."""
     twin = copy(circuit)
-    for method in ("cycles", "ddr_bytes", "resources", "timing"):
+    small = all(
+        s.pixels <= _MOST_KEPT_PIXELS for s in (*circuit.layer.inputs, circuit.layer.output)
+    )
+    for method in ("cycles", "ddr_bytes", "resources", *["timing"] * small):
         setattr(twin, method, lru_cache(maxsize=16)(getattr(circuit, method)))
     return twin
 
@@ -109,45 +103,28 @@ def _carries(resources: Resources) -> float:
     return resources.carry4 + resources.dsp * _CARRY4S_A_DSP
 
 
-def _neighbours(circuit: MatrixCircuit, fold: Fold, interval: int, ddr: Ddr) -> Iterator[Fold]:
-    """With the next tiles, half or twice the products either way, or the other kind of image."""
-    tiles = useful_folds(circuit.layer.output.pixels)
-    shorter, longer = [t for t in tiles if t < fold.tile], [t for t in tiles if t > fold.tile]
-    changes = [{"tile": tile} for tile in (*shorter[-3:], *longer[:3])]
-    changes += [
-        {"pe": int(fold.pe * pe), "simd": int(fold.simd * simd)}
-        for pe, simd in ((2, 1), (1, 2), (0.5, 1), (1, 0.5), (2, 0.5), (0.5, 2))
-    ]
-    changes.append({"compressed": not fold.compressed})
+def _neighbours(circuit: Circuit[Any], fold: Fold, interval: int, ddr: Ddr) -> Iterator[Fold]:
+    """Those of the circuit's nearby folds that can be built, and leave the layer time to spare."""
     slowest = max(ddr.paced_cycles(circuit, fold), interval * _BUSIEST)
-    for change in changes:
-        if change.get("pe", 1) and change.get("simd", 1):
-            other = fold.model_copy(update=change)
-            dsps = min(fold.dsps, circuit.products(other).most_dsps)
-            other = other.model_copy(update={"dsps": dsps})
-            try:
-                circuit.check(other)
-            except ValueError:
-                continue
-            if ddr.paced_cycles(circuit, other) <= slowest:
-                yield other
+    for other in circuit.nearby_folds(fold):
+        try:
+            circuit.check(other)
+        except ValueError:
+            continue
+        if ddr.paced_cycles(circuit, other) <= slowest:
+            yield other
 
 
 def _resources(circuits: Circuits, folds: Mapping[str, Fold], ddr: Ddr) -> Resources:
     buffers = size_buffers(circuits, folds, ddr)
     layers = {}
-    for name, circuit in circuits.items():
-        fifos = tuple(
-            _smallest_fifo(fifo_lanes(circuit, folds, index) * source.bits, depth)
-            for index, (source, depth) in enumerate(
-                zip(circuit.layer.inputs, buffers.fifos[name], strict=True)
-            )
-        )
+    for name, own in links(circuits, folds).items():
+        fifos = tuple(map(_smallest_fifo, own.edges, buffers.fifos[name]))
         sizes = {"buffer_pixels": buffers.pixels[name], "fifos": fifos}
         layers[name] = LayerPlan.model_validate(dict(folds[name]) | sizes)
     return total_resources(circuits, layers)
 
 
-def _smallest_fifo(width: int, depth: int) -> Fifo:
-    storage = min(get_args(Storage), key=lambda kind: _memory(fifo_resources(width, depth, kind)))
-    return Fifo(depth=depth, storage=storage)
+def _smallest_fifo(edge: Edge, depth: int) -> Fifo:
+    fifos = (Fifo(depth=depth, storage=storage) for storage in get_args(Storage))
+    return min(fifos, key=lambda fifo: _memory(edge.with_fifo(fifo).fifo_resources))

@@ -2,15 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import islice, product
-from typing import TypeVar
 
 import numpy as np
 from amaranth import Shape, unsigned
 from amaranth.lib import wiring
 
-from nnef_fpga.hw.block import Resources, ceil_div, useful_folds
+from nnef_fpga.hw.block import DspTrade, F, Resources, ceil_div, useful_folds
 from nnef_fpga.hw.ddr.decompressor import LANES, MOST_FIELD_BITS, Compression, Decompressor
 from nnef_fpga.hw.ddr.prefix_code import PrefixCode
 from nnef_fpga.hw.ddr.read_master import BEAT_BYTES
@@ -28,8 +28,6 @@ from nnef_fpga.hw.engine.windowed import WindowedCircuit
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.network import Conv, Depthwise, Ints
 
-F = TypeVar("F", bound=Fold)
-
 _PIXELS = (1, 2, 3, 4, 6, 8)
 _MOST_TAPS = 32
 _MOST_PRODUCTS = 2048
@@ -37,7 +35,7 @@ _LONGEST_TILE = 128
 _TILE_RATIO = 1.25
 _LEAST_DDR_SHARE = 30
 _WORTH_COMPRESSING = 0.95  # Of the bytes.
-_SAME_SIZE = 1.01  # Lending that adds less is left out of the estimate.
+_SAME_SIZE = 1.01  # A borrow correction that adds less is left out of the estimate.
 _STREAMED_FOLDS = (1, 2, 4, 8, 16, 32)
 # Only the likeliest folds are costed in full: so many, and none much worse than the best.
 _SHAPES, _WORST_SHAPE = 6, 1.35
@@ -89,6 +87,19 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
                     if products <= _MOST_PRODUCTS:
                         yield products * (1 if paired else 1.3) + overhead, taps, simd, pe
 
+    def dsp_trade(self, fold: Fold) -> DspTrade:
+        products = self.products(fold)
+        if not (times := products.most_dsps // products.dsps_a_slot):
+            return DspTrade()
+        change = replace(products, dsp_limit=products.most_dsps).resources() - products.resources()
+        step = Resources(
+            lut=change.lut_sites / times, carry4=change.carry4 / times, dsp=products.dsps_a_slot
+        )
+        return DspTrade(times, step)
+
+    def weight_bytes(self) -> int:
+        return self.layer.weights.size
+
     def streamed_folds(self, cycles: int, most_bytes: float) -> Iterator[Fold]:
         """With at most `most_bytes` a frame from DDR, in words that are cheap to cut from it."""
         output, weights = self.layer.output, self.layer.weights.size
@@ -111,8 +122,23 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
                 if compressed := self.compressed(fold):
                     yield compressed
 
+    def nearby_folds(self, fold: F) -> Iterator[F]:
+        """With the next tiles, half or twice the products either way, or the other compression."""
+        tiles = useful_folds(self.layer.output.pixels)
+        shorter, longer = [t for t in tiles if t < fold.tile], [t for t in tiles if t > fold.tile]
+        changes = [{"tile": tile} for tile in (*shorter[-3:], *longer[:3])]
+        changes += [
+            {"pe": int(fold.pe * pe), "simd": int(fold.simd * simd)}
+            for pe, simd in ((2, 1), (1, 2), (0.5, 1), (1, 0.5), (2, 0.5), (0.5, 2))
+        ]
+        changes.append({"compressed": not fold.compressed})
+        for change in changes:
+            if change.get("pe", 1) and change.get("simd", 1):
+                other = fold.model_copy(update=change)
+                dsps = min(fold.dsps, self.products(other).most_dsps)
+                yield other.model_copy(update={"dsps": dsps})
+
     def compressed(self, fold: F) -> F | None:
-        """`fold` with compressed weights, if that can be built and clearly saves bytes."""
         other = fold.model_copy(update={"compressed": True})
         return other if self.ddr_bytes(other) < self.ddr_bytes(fold) * _WORTH_COMPRESSING else None
 
@@ -256,9 +282,10 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
 def _mean_bits(weights: Ints, bits: int, paired: bool) -> float:
     """Of a compressed weight, wherever its product is built.
 
-    The upper weight of a pair in a DSP lends to the lower, which spreads narrow weights out.
+    Of a pair in a DSP, the upper weight is stored less one if the lower is negative. That borrow
+    correction spreads narrow weights out.
     """
-    lent = weights.copy()
-    lent[1::2] -= paired & (weights[:-1:2] < 0)
-    plain, spread = (float(PrefixCode.of(w, bits).sizes(w).mean()) for w in (weights, lent))
+    corrected = weights.copy()
+    corrected[1::2] -= paired & (weights[:-1:2] < 0)
+    plain, spread = (float(PrefixCode.of(w, bits).sizes(w).mean()) for w in (weights, corrected))
     return spread if spread > plain * _SAME_SIZE else plain

@@ -4,12 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from nnef_fpga.hw.block import Span, ceil_div
 from nnef_fpga.quant.network import Ints, Window
 
 _NEVER = 1 << 40
+# These arrays have an entry a pixel, so for large images only the latest few are kept.
+_KEPT_BYTES = 96 << 20
+_positions: LRUCache[object, Ints] = LRUCache(_KEPT_BYTES, getsizeof=lambda array: array.nbytes)
+_spans: LRUCache[object, Span] = LRUCache(_KEPT_BYTES, getsizeof=lambda span: 2 * span.first.nbytes)
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,8 @@ class Sweep:
         row, column = divmod(tap, self.window.size[1])
         return row * self.window.dilation[0] * self.source[1] + column * self.window.dilation[1]
 
-    @cached_property
+    @property
+    @cached(_positions)
     def positions(self) -> Ints:
         """Of each group, and of the next frame's first."""
         rows, columns = np.divmod(np.arange(self.groups) * self.group, self.target[1])
@@ -79,7 +85,8 @@ class Sweep:
         """The smallest ring that cannot deadlock."""
         return self.back + self.ahead
 
-    @cached_property
+    @property
+    @cached(_spans)
     def span(self) -> Span:
         """The groups between which each input pixel occupies the ring."""
         pixels = np.arange(self.pixels)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from amaranth import Shape
@@ -22,6 +22,8 @@ W = TypeVar("W", bound=Windowed)
 MOST_RESULTS = 256
 """Accumulators that one requantizer may serve: more would need a deeper multiplexer."""
 
+_sweep = lru_cache(maxsize=1 << 12)(Sweep)  # Layers of one geometry share its work.
+
 
 class WindowedCircuit(Circuit[W]):
     """An `Engine`. Except in a `Conv`, channels are independent, and `pe` are read at once."""
@@ -31,7 +33,6 @@ class WindowedCircuit(Circuit[W]):
         self.source = layer.inputs[0]
         self.depthwise = not isinstance(layer, Conv)
         self._fill = tuple(layer.fill.tolist())
-        self._sweeps: dict[int, Sweep] = {}
         self._rounding_resources: dict[tuple[int, str], Resources] = {}
 
     @cached_property
@@ -46,11 +47,16 @@ class WindowedCircuit(Circuit[W]):
     def sum_latency(self, fold: Fold) -> int: ...
 
     def sweep(self, group: int) -> Sweep:
-        if group not in self._sweeps:
-            source, output = self.source, self.layer.output
-            extents = (source.height, source.width), (output.height, output.width)
-            self._sweeps[group] = Sweep(self.layer.window, *extents, group)
-        return self._sweeps[group]
+        source, output = self.source, self.layer.output
+        extents = (source.height, source.width), (output.height, output.width)
+        return _sweep(self.layer.window, *extents, group)
+
+    def row_bytes(self) -> int:
+        return self.sweep(1).least_pixels * self.source.channels * self.source.bits // 8
+
+    def expands(self, fold: Fold) -> bool:
+        taken, given = (s.pixels * s.channels * s.bits for s in (self.source, self.layer.output))
+        return taken * fold.taps * fold.pixels < given
 
     def check(self, fold: Fold) -> None:
         output = self.layer.output

@@ -127,6 +127,8 @@ class ConstantBlock(wiring.Component):
 class StateCircuit(Circuit[State]):
     """`timing` relates each frame of the input to the next frame of the output."""
 
+    feeds_back = True
+
     def __init__(self, layer: State) -> None:
         super().__init__(layer)
         self._initial = _Pattern(layer.output, layer.initial)

@@ -1,15 +1,12 @@
 """First-in, first-out buffers: between blocks, and at the end of a pipeline that cannot stall."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from nnef_fpga.hw.block import Circuit, Resources, ceil_div
+from nnef_fpga.hw.block import Resources, ceil_div
 from nnef_fpga.hw.parts.memory import ram, ram_resources
-from nnef_fpga.hw.plan import Fold, Storage
+from nnef_fpga.hw.plan import Storage
 
 CREDIT_LATENCY = 2
 """Cycles from `CreditFifo.write` to `o.valid`."""
@@ -27,12 +24,6 @@ def _words(depth: int, storage: Storage) -> int:
     """`depth` rounded up to whole RAM cells."""
     cell = 512 if storage == "bram" else 32 if depth <= 32 else 64
     return ceil_div(depth, cell) * cell
-
-
-def fifo_lanes(reader: Circuit[Any], folds: Mapping[str, Fold], index: int) -> int:
-    """Of the FIFO at one input of a layer: the wider end's, so that it follows either's bursts."""
-    layer = reader.layer
-    return max(folds[layer.inputs[index].name].lanes, reader.input_lanes(folds[layer.name])[index])
 
 
 def fifo_capacity(depth: int, storage: Storage) -> int:

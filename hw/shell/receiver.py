@@ -18,6 +18,8 @@ from nnef_fpga.hw.shell.ports import PORT_BITS, Receive, lanes_to_offer
 
 
 class ReceiveCircuit(FlatCircuit[Receive]):
+    reads_port = True
+
     def folds(self, cycles: int) -> Iterator[Fold]:
         return (Fold(lanes=n) for n in lanes_to_offer(self.layer.output, self.layer.port_lanes))
 

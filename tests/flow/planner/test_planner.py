@@ -110,7 +110,7 @@ def test_a_fifo_edited_away_comes_back(skip_model, skip_design):
         ("b", {"dsps": 999}, "dsps can be at most"),
         ("b", {"weights": "ddr", "pe": 2, "simd": 2, "taps": 9, "pixels": 1}, "DDR to keep up"),
         ("b", {"weights": "ddr", "compressed": True, "taps": 5, "pixels": 1}, "its decoder"),
-        ("sum", {"weights": "ddr"}, "only convolutions"),
+        ("sum", {"weights": "ddr"}, "no weights that can be"),
         ("b", {"buffer_pixels": 10**7}, "largest entry"),
     ],
 )
