@@ -9,8 +9,8 @@ from amaranth import Cat, Const, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nnef_fpga.hw.block import Circuit, L, Resources, Span, Timing, beats, ceil_div, signature
-from nnef_fpga.hw.logic import counter, flagged, split
+from nnef_fpga.hw.block import Circuit, L, Resources, Span, Timing, beats, ceil_div, code_stream
+from nnef_fpga.hw.logic import counter, flagged
 from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
 from nnef_fpga.hw.plan import Fold
 
@@ -119,15 +119,17 @@ class Pipeline(wiring.Component):
     def __init__(self, circuit: PipelineCircuit[L], fold: Fold) -> None:
         self._circuit, self._fold = circuit, fold
         inputs = zip(circuit.layer.inputs, circuit.input_lanes(fold), strict=True)
-        ports = {f"i{n}": In(signature(stream, lanes)) for n, (stream, lanes) in enumerate(inputs)}
-        super().__init__({**ports, "o": Out(signature(circuit.layer.output, fold.lanes))})
+        ports = {
+            f"i{n}": In(code_stream(stream, lanes)) for n, (stream, lanes) in enumerate(inputs)
+        }
+        super().__init__({**ports, "o": Out(code_stream(circuit.layer.output, fold.lanes))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         circuit, fold, layer = self._circuit, self._fold, self._circuit.layer
         latency = circuit.latency(fold)
         m.submodules.queue = queue = CreditFifo(
-            width=len(self.o.payload), depth=credit_depth(latency + 1), storage=fold.buffer
+            width=self.o.payload.shape().size, depth=credit_depth(latency + 1), storage=fold.buffer
         )
         ports = [getattr(self, f"i{n}") for n in range(len(layer.inputs))]
         taken = Signal()
@@ -136,15 +138,12 @@ class Pipeline(wiring.Component):
             others = Cat(Const(1), *(other.valid for other in ports if other is not port))
             m.d.comb += port.ready.eq(queue.room & others.all())
 
-        codes = [
-            split(port.payload, stream.bits, signed=stream.signed)
-            for port, stream in zip(ports, layer.inputs, strict=True)
-        ]
+        codes = [list(port.payload) for port in ports]
         group, last = counter(m, circuit.groups(fold), taken, "group")
         result = circuit.datapath(m, fold, Beat(taken, group, last, codes))
         write = flagged(m, queue.reserve, latency) if result.write is None else result.write
         m.d.comb += [queue.reserve.eq(taken & result.due), queue.write.eq(write)]
-        for field, code in zip(split(queue.data, layer.output.bits), result.codes, strict=True):
-            m.d.comb += field.eq(code)
+        for lane, code in zip(self.o.payload.shape()(queue.data), result.codes, strict=True):
+            m.d.comb += lane.eq(code)
         wiring.connect(m, queue.o, wiring.flipped(self.o))
         return m

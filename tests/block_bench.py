@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
-from amaranth import ClockDomain, Module
+from amaranth import ClockDomain, Module, Value
 from amaranth.sim import Simulator
 
 from nnef_fpga.hw.manifest import Beats
@@ -128,7 +128,8 @@ def _pauses(rng, stalls):
 class _Source:
     def __init__(self, port, payloads, pauses, rng):
         self.port, self.payloads, self.pauses = port, iter(payloads), pauses
-        self.noise = cycle(int.from_bytes(rng.bytes(len(port.payload) // 8 + 1)) for _ in range(7))
+        self.word = Value.cast(port.payload).as_unsigned()
+        self.noise = cycle(int.from_bytes(rng.bytes(len(self.word) // 8 + 1)) for _ in range(7))
         self.valid = False
 
     def drive(self, ctx, taken):
@@ -138,7 +139,7 @@ class _Source:
         if self.valid != (payload is not None):
             self.valid = not self.valid
             ctx.set(self.port.valid, self.valid)
-        ctx.set(self.port.payload.as_unsigned(), payload if self.valid else next(self.noise))
+        ctx.set(self.word, payload if self.valid else next(self.noise))
 
 
 class _Bench:
@@ -174,7 +175,8 @@ class _Bench:
             for name, beats in feeds.items()
         ]
         o, pauses = self.block.o, _pauses(self.rng, self.stalls)
-        watched = [o.valid, o.payload.as_unsigned(), *(source.port.ready for source in sources)]
+        word = Value.cast(o.payload).as_unsigned()
+        watched = [o.valid, word, *(source.port.ready for source in sources)]
         taken, held, now, last_beat = [False] * len(sources), None, 0, 0
         while len(self.ends) < self.frames:
             for source, was_taken in zip(sources, taken, strict=True):

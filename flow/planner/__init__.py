@@ -21,6 +21,7 @@ from nnef_fpga.hw.block import Circuits, Resources
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.plan import UNITS, Budget, LayerPlan, Plan, Toolchain
+from nnef_fpga.hw.shell.transport import transport_resources
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork
 from nnef_fpga.quant.prune import prune
@@ -80,7 +81,8 @@ def plan(
         tiling, layers = _edited(network, given, ddr)
     predicted = estimate(tiling.circuits, layers, ddr=ddr, strips=tiling.count)
     if given is not None:
-        if excess := _excess(predicted.resources, budget):
+        counted = predicted.resources - transport_resources() * budget.released
+        if excess := _excess(counted, budget):
             largest = max(
                 predicted.layers, key=lambda n: _share(predicted.layers[n].resources, budget)
             )

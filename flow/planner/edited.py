@@ -41,10 +41,14 @@ def without_effect(plan: Plan, circuits: Circuits) -> list[str]:
 
 
 def _idle_fields(circuit: Circuit[Any], entry: LayerPlan) -> Iterator[str]:
-    """A field is idle if the circuit gives the same answers with the field's default."""
+    """A field is idle if the circuit gives the same answers with the field's default.
+
+    Values that the circuit offers of its own accord are not the user's mistake.
+    """
     answers = _answers(circuit, entry)
+    offered = {pair for fold in (Fold(), *circuit.folds(circuit.cycles(entry))) for pair in fold}
     for field, default in Fold():
-        if getattr(entry, field) == default:
+        if (field, getattr(entry, field)) in offered:
             continue
         if field == "buffer_pixels":  # It may use up spare room in a memory, which costs nothing.
             if not circuit.timing(entry).stored:

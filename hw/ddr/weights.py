@@ -92,7 +92,7 @@ class WeightFeed(wiring.Component):
         # A word stays for a whole tile, so the next one must be gathered behind a register.
         advance = ~self.o.valid | self.o.ready
         m.d.comb += [
-            self.o.payload.eq(registered(m, cut.o.payload, when=advance)),
+            self.o.payload.eq(registered(m, cut.o.payload.as_value(), when=advance)),
             self.o.valid.eq(flagged(m, cut.o.valid, when=advance)),
             cut.o.ready.eq(advance),
         ]

@@ -1,7 +1,7 @@
 """From a design to the files of `rtl/`."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from nnef_fpga.hw.ddr.axi import BURST_BYTES
@@ -28,12 +28,14 @@ class Rtl:
         return self.manifest.design_hash
 
 
-def generate(design: Design, bus: Bus = "axi3") -> Rtl:
+def generate(
+    design: Design, bus: Bus = "axi3", progress: Callable[[str], None] | None = None
+) -> Rtl:
     """The accelerator, and its shell for `bus`. The same design always gives the same files."""
     weights, images = _lay_out_weights(design)
     top = Accelerator(design, images)
     components = top.components
-    files = emit_all(components | shell_components(bus, streams_weights=bool(images)))
+    files = emit_all(components | shell_components(bus, streams_weights=bool(images)), progress)
     modules = {name: files[f"{name}.v"] for name in components}
     files[f"{TOP}.v"] = top.verilog(modules, "0" * _HASH_DIGITS)
     design_hash = _hash(files, weights)

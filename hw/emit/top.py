@@ -15,14 +15,15 @@ from nnef_fpga.hw.parts.edge import links
 from nnef_fpga.hw.shell.control import AXI_STREAMS, CONTROL_RESOURCES, Control
 from nnef_fpga.hw.shell.ports import Receive, Send
 from nnef_fpga.hw.shell.registers import AXI_LITE
+from nnef_fpga.hw.shell.transport import transport_resources
 
 _LONGEST_STEM = 48
 _BUSES = {"s_axis": "axis", "m_axis": "axis", "s_axi": "aximm", "m_axi": "aximm"}
 
 
 def overhead_resources(ddr_clients: int) -> Resources:
-    """What belongs to no layer: the registers, the counters and the read master."""
-    return CONTROL_RESOURCES + read_master_resources(ddr_clients)
+    """What belongs to no layer: the shell, the registers, the counters and the read master."""
+    return transport_resources() + CONTROL_RESOURCES + read_master_resources(ddr_clients)
 
 
 def identifiers(names: Iterable[str]) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """Writes a component as Verilog, with the contents of its ROMs in files of their own."""
 
+import gc
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 
 from amaranth.back import rtlil, verilog
 from amaranth.hdl import Fragment, Value, _ir, _nir
@@ -14,6 +16,8 @@ _ROM = re.compile(
     r"(?P<declaration>(?: *\(\*.*\n)* *reg (?:\[\d+:0\] )?(?P<name>\S+) +\[\d+:0\];\n)",
     re.MULTILINE,
 )
+_BATCH_CHARACTERS = 4 << 20  # Of RTLIL for one call of Yosys, which is slow to start.
+_QUIET_SECONDS = 3
 
 
 class _ModuleEmitter(rtlil.ModuleEmitter):
@@ -26,22 +30,50 @@ def emit(component: wiring.Component, name: str) -> dict[str, str]:
     return emit_all({name: component})
 
 
-def emit_all(components: Mapping[str, wiring.Component]) -> dict[str, str]:
+def emit_all(
+    components: Mapping[str, wiring.Component], progress: Callable[[str], None] | None = None
+) -> dict[str, str]:
     """For each component `NAME.v`, and for each ROM `NAME.PATH.mem`: one hexadecimal word a line.
 
     Submodules are named `NAME.PATH`. No register and no RAM has an initial value, so whatever a
     reset does not set starts random in simulation.
     """
-    files = {f"{name}.v": "" for name in components}
-    designs = []
-    for name, component in components.items():
+    files: dict[str, str] = {}
+    batch: dict[str, str] = {}
+    told = time.monotonic()
+    for done, (name, component) in enumerate(components.items(), 1):
+        batch[name], roms = _elaborate(component, name)
+        files |= roms
+        if done == len(components) or sum(map(len, batch.values())) > _BATCH_CHARACTERS:
+            files |= _to_verilog(batch)
+            batch = {}
+        if progress and time.monotonic() > told + _QUIET_SECONDS:
+            progress(f"Generating Verilog: {done:,} of {len(components):,} modules")
+            told = time.monotonic()
+    return files
+
+
+def _elaborate(component: wiring.Component, name: str) -> tuple[str, dict[str, str]]:
+    """The component's RTLIL, and the files of its ROMs."""
+    # Amaranth makes millions of small objects that live until the end. Searching them for cycles
+    # over and over would take a quarter of the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
         netlist = _ir.build_netlist(Fragment.get(component, None), _ports(component), name=name)
-        files |= _take_roms(netlist)
-        designs.append(_INITIAL_VALUE.sub("", _rtlil(netlist)))
-    # One call for all, since Yosys is slow to start.
-    text = verilog._convert_rtlil_text("\n".join(designs), strip_internal_attrs=True)
+        _drop_lane_wires(netlist)
+        roms = _take_roms(netlist)
+        return _INITIAL_VALUE.sub("", _rtlil(netlist)), roms
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _to_verilog(designs: Mapping[str, str]) -> dict[str, str]:
+    text = verilog._convert_rtlil_text("\n".join(designs.values()), strip_internal_attrs=True)
     text = text.replace("\r\n", "\n")
     text = _ROM.sub(r"\g<declaration>  initial $readmemh(\g<file>, \g<name> );\n", text)
+    files = {f"{name}.v": "" for name in designs}
     for module in _MODULE.finditer(text):
         files[f"{module['root']}.v"] += module[0]
     return files
@@ -53,6 +85,13 @@ def _ports(component: wiring.Component) -> dict[str, tuple[Value, _ir.PortDirect
         "__".join(map(str, path)): (Value.cast(value), directions[member.flow])
         for path, member, value in component.signature.flatten(component)
     }
+
+
+def _drop_lane_wires(netlist: _nir.Netlist) -> None:
+    """Amaranth gives each lane a wire, whose name `payload[0]` is also that of the beat's bit."""
+    for fields in netlist.signal_fields.values():
+        for path in [path for path in fields if path and isinstance(path[0], int)]:
+            del fields[path]
 
 
 def _take_roms(netlist: _nir.Netlist) -> dict[str, str]:

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 from amaranth import Cat, Const, Module, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from nnef_fpga.hw.block import Resources, Span, Timing, ceil_div
+from nnef_fpga.hw.block import Resources, Span, Timing, ceil_div, code_stream
 from nnef_fpga.hw.engine.accumulator import ACCUMULATOR_LATENCY, Accumulation, Accumulator
 from nnef_fpga.hw.engine.reorder import REORDER_LATENCY, Order, Reorder, Trim
 from nnef_fpga.hw.engine.window import WINDOW_LATENCY, LineBuffer, Reads, line_buffer_resources
@@ -129,8 +129,8 @@ class Engine(wiring.Component):
         self._requantizer = requantizer
         self._weights = weights
         ports = {
-            "i0": In(stream.Signature(schedule.reads.word_bits)),
-            "o": Out(stream.Signature(schedule.order.bits)),
+            "i0": In(stream.Signature(data.ArrayLayout(schedule.reads.bits, schedule.reads.simd))),
+            "o": Out(code_stream(schedule.output, schedule.accumulation.lanes)),
         }
         if weights is not None and "i" in weights.signature.members:
             ports["w"] = weights.signature.members["i"]

@@ -11,7 +11,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from numpy.typing import ArrayLike
 
-from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, beats, ceil_div, signature
+from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, beats, ceil_div, code_stream
 from nnef_fpga.hw.logic import choice_luts, choose, named
 from nnef_fpga.hw.parts.fifo import (
     SKID_DEPTH,
@@ -136,15 +136,15 @@ class ConcatBlock(wiring.Component):
     def __init__(self, layer: Concat, layout: _Layout) -> None:
         self._layer, self._layout = layer, layout
         inputs = {
-            f"i{index}": In(signature(source, min(layout.lanes, source.channels)))
+            f"i{index}": In(code_stream(source, min(layout.lanes, source.channels)))
             for index, source in enumerate(layer.inputs)
         }
-        super().__init__({**inputs, "o": Out(signature(layer.output, layout.lanes))})
+        super().__init__({**inputs, "o": Out(code_stream(layer.output, layout.lanes))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         layout, bits = self._layout, self._layer.output.bits
-        width = len(self.o.payload)
+        width = self.o.payload.shape().size
         m.submodules.queue = queue = StreamFifo(width=width, depth=cheapest_depth(width))
         step = queue.i.valid & queue.i.ready
         now = layout.sequencer().build(m, step, "beat")

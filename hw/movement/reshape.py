@@ -9,7 +9,7 @@ from amaranth import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nnef_fpga.hw.block import Circuit, L, Resources, Span, Timing, ceil_div, signature
+from nnef_fpga.hw.block import Circuit, L, Resources, Span, Timing, ceil_div, code_stream
 from nnef_fpga.hw.parts.converter import Converter, converter_latency, converter_resources
 from nnef_fpga.hw.parts.lanes import (
     codes_of,
@@ -91,7 +91,10 @@ class ReshapeBlock(wiring.Component):
     def __init__(self, layer: Reshape, *, simd: int, lanes: int) -> None:
         self._layer, self._simd, self._lanes = layer, simd, lanes
         super().__init__(
-            {"i0": In(signature(layer.inputs[0], simd)), "o": Out(signature(layer.output, lanes))}
+            {
+                "i0": In(code_stream(layer.inputs[0], simd)),
+                "o": Out(code_stream(layer.output, lanes)),
+            }
         )
 
     def elaborate(self, platform: object) -> Module:

@@ -9,8 +9,8 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, beats, signature
-from nnef_fpga.hw.logic import counter, flagged, last_step, named, registered, split
+from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, beats, code_stream, signature
+from nnef_fpga.hw.logic import counter, flagged, last_step, named, registered
 from nnef_fpga.hw.movement.constant import storages
 from nnef_fpga.hw.movement.crop_pad import CropPad, CropPadBlock, Walk, keeps_order
 from nnef_fpga.hw.movement.replay import read_latency
@@ -202,15 +202,15 @@ class RewireBlock(wiring.Component):
         source, output = layer.inputs[0], layer.output
         super().__init__(
             {
-                "i0": In(signature(source, source.channels)),
-                "o": Out(signature(output, output.channels)),
+                "i0": In(code_stream(source, source.channels)),
+                "o": Out(code_stream(output, output.channels)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         layer, source = self._layer, self._layer.inputs[0]
-        codes = split(self.i0.payload, source.bits)
+        codes = list(self.i0.payload)
         chosen = named(m, Cat(codes[index] for index in layer.indices.tolist()), "chosen")
         link(m, self.i0, self.o, recode(chosen, source, layer.output.bits))
         return m

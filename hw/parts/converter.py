@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 from math import gcd
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
@@ -103,8 +103,8 @@ class Converter(wiring.Component):
         self._unit_bits = self._gears.unit * bits
         super().__init__(
             {
-                "i": In(stream.Signature(lanes_in * bits)),
-                "o": Out(stream.Signature(lanes_out * bits)),
+                "i": In(stream.Signature(data.ArrayLayout(bits, lanes_in))),
+                "o": Out(stream.Signature(data.ArrayLayout(bits, lanes_out))),
             }
         )
 
@@ -112,7 +112,7 @@ class Converter(wiring.Component):
         m = Module()
         if self._gears.take == self._gears.give:
             m.d.comb += [
-                self.o.payload.eq(self.i.payload),
+                self.o.payload.eq(self.i.payload.as_value()),
                 self.o.valid.eq(self.i.valid),
                 self.i.ready.eq(self.o.ready),
             ]
@@ -181,11 +181,11 @@ class Converter(wiring.Component):
 
     def _held(self, m: Module) -> stream.Interface:
         """Takes a wide beat at once, so that a converter before this one can gather the next."""
-        held = stream.Signature(len(self.i.payload)).create(path=("held",))
+        held = stream.Signature(self.i.payload.shape()).create(path=("held",))
         m.d.comb += [
             self.i.ready.eq(~held.valid | held.ready),
             held.valid.eq(flagged(m, self.i.valid, when=self.i.ready)),
-            held.payload.eq(registered(m, self.i.payload, when=self.i.ready)),
+            held.payload.eq(registered(m, self.i.payload.as_value(), when=self.i.ready)),
         ]
         return held
 

@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 
 from amaranth import Cat, Module
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from nnef_fpga.hw.block import Resources, Timing, ceil_div, signature
-from nnef_fpga.hw.logic import split
+from nnef_fpga.hw.block import Resources, Timing, ceil_div, code_stream
 from nnef_fpga.hw.movement.reshape import FlatCircuit
 from nnef_fpga.hw.parts.converter import Converter, converter_latency, converter_resources
 from nnef_fpga.hw.parts.fifo import SKID_DEPTH, StreamFifo, fifo_resources
 from nnef_fpga.hw.parts.lanes import codes_of, require_gapless
 from nnef_fpga.hw.parts.links import link
 from nnef_fpga.hw.plan import Fold
-from nnef_fpga.hw.shell.ports import PORT_BITS, Receive, lanes_to_offer
+from nnef_fpga.hw.shell.ports import Receive, lanes_to_offer
 
 
 class ReceiveCircuit(FlatCircuit[Receive]):
@@ -49,8 +48,9 @@ class Receiver(wiring.Component):
 
     def __init__(self, layer: Receive, *, lanes: int) -> None:
         self._layer, self._lanes = layer, lanes
+        words = data.ArrayLayout(layer.code_bits, layer.port_lanes)
         super().__init__(
-            {"port": In(stream.Signature(PORT_BITS)), "o": Out(signature(layer.output, lanes))}
+            {"port": In(stream.Signature(words)), "o": Out(code_stream(layer.output, lanes))}
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -63,8 +63,7 @@ class Receiver(wiring.Component):
             lanes_in=layer.port_lanes,
             lanes_out=self._lanes,
         )
-        words = split(self.port.payload, layer.code_bits)
-        link(m, self.port, skid.i, Cat(word[:bits] for word in words))
+        link(m, self.port, skid.i, Cat(word[:bits] for word in self.port.payload))
         wiring.connect(m, skid.o, converter.i)
         wiring.connect(m, converter.o, wiring.flipped(self.o))
         return m

@@ -8,7 +8,7 @@ from amaranth import Cat, Module, Mux
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, ceil_div, signature
+from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, ceil_div, code_stream
 from nnef_fpga.hw.logic import last_step
 from nnef_fpga.hw.movement.concat import ConcatCircuit
 from nnef_fpga.hw.parts.converter import Converter, converter_latency, converter_resources
@@ -16,7 +16,7 @@ from nnef_fpga.hw.parts.fifo import SKID_DEPTH, StreamFifo, fifo_resources
 from nnef_fpga.hw.parts.lanes import codes_of, gapless_lanes, require_gapless
 from nnef_fpga.hw.parts.links import link, recode
 from nnef_fpga.hw.plan import Fold
-from nnef_fpga.hw.shell.ports import PORT_BITS, Send, lanes_to_offer, shares_of
+from nnef_fpga.hw.shell.ports import Send, lanes_to_offer, shares_of
 from nnef_fpga.quant.network import Concat, Stream
 
 
@@ -116,10 +116,10 @@ class Sender(wiring.Component):
     def __init__(self, circuit: SendCircuit, fold: Fold) -> None:
         self._circuit, self._simd, self._lanes = circuit, fold.simd, circuit.input_lanes(fold)
         inputs = {
-            f"i{index}": In(signature(tensor, self._lanes[index]))
+            f"i{index}": In(code_stream(tensor, self._lanes[index]))
             for index, tensor in enumerate(circuit.layer.inputs)
         }
-        super().__init__({**inputs, "o": Out(stream.Signature(PORT_BITS))})
+        super().__init__({**inputs, "o": Out(code_stream(circuit.layer.output, fold.lanes))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -130,7 +130,7 @@ class Sender(wiring.Component):
             lanes_in=self._simd,
             lanes_out=layer.port_lanes,
         )
-        beat = converter.o.payload
+        beat = converter.o.payload.as_value()
         m.submodules.skid = skid = StreamFifo(width=len(beat), depth=SKID_DEPTH)
         if used := codes_of(rounds) % layer.port_lanes * rounds.bits:
             last = last_step(m, layer.frame_beats, skid.i.valid & skid.i.ready)
