@@ -122,6 +122,7 @@ class Timing:
 
     An output pixel's first beat leaves `first_delay` cycles after its first step starts, and its
     last beat `last_delay` after its last step ends. Delays are one number, or one a pixel.
+    Where a later step of that pixel waits for input, the first beat may wait as long.
 
     `input_room` and `output_room` are the pixels that the block's memories really hold, where
     that is more than its steps need. No schedule relies on them.

@@ -6,6 +6,7 @@ from itertools import cycle
 import numpy as np
 from amaranth import ClockDomain, Module, Value
 from amaranth.sim import Simulator
+from block_timing import Passage, lateness, least_buffer, release_cycles
 
 from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.quant.network import Constant, IntegerNetwork, State, Stream, View
@@ -24,8 +25,8 @@ class Measured:
 def check_circuit(circuit, fold, *, frames=3, seed=0, slack=4, inputs=None):
     """Holds one block to the reference and to its cost model, and returns what it measured.
 
-    The block runs once flat out with more frames coming, and once under random stalls with no more.
-    `slack` is how many cycles the first frame's end may lie from what `timing` says; None skips
+    The block runs flat out with more frames coming, under random stalls with no more, and on one
+    frame whose pixels come late. `slack` is how many cycles it may lie from `timing`; None skips
     that check. `inputs` gives `{stream name: [frames, H, W, C]}` in place of random codes.
     """
     circuit.check(fold)
@@ -54,7 +55,28 @@ def check_circuit(circuit, fold, *, frames=3, seed=0, slack=4, inputs=None):
 
     codes, _ = bench.run(rng, stalls=True)
     _compare(codes, expected, f"{fold!r}, with stalls")
+    if slack is not None:
+        _check_each_pixel(circuit, fold, bench, rng, slack)
     return measured
+
+
+def _check_each_pixel(circuit, fold, bench, rng, slack):
+    timing, cycles = circuit.timing(fold), circuit.cycles(fold)
+    layouts = list(map(Beats.of, circuit.layer.inputs, circuit.input_lanes(fold)))
+    # A state sends its initial frame first, and the input's frame after it.
+    head_start = (cycles + 8) * circuit.feeds_back
+    releases = [release_cycles(layout, cycles, rng) + head_start for layout in layouts]
+    taking, giving = bench.run_released(releases, 1 + circuit.feeds_back)
+    released, taken = (
+        [Passage.of(beats, layout.per_pixel) for beats, layout in zip(each, layouts, strict=True)]
+        for each in (releases, taking)
+    )
+    given = Passage.of(giving[-bench.output.per_frame :], bench.output.per_pixel)
+    room = max(fold.buffer_pixels, least_buffer(timing)) if timing.stored else 0
+    for event, late in lateness(timing, room, released, taken, given).items():
+        assert late.max() <= slack, (
+            f"{event} {late.argmax()} is {late.max():g} cycles later than timing() says: {fold!r}"
+        )
 
 
 def random_codes(stream, frames, rng):
@@ -93,7 +115,6 @@ def predicted_first_end(circuit, fold):
         return end, end
     span, steps = timing.inputs[0], np.arange(len(timing.step_cycles))
     needed = np.searchsorted(span.first, steps, side="right")
-    least = int(np.max(needed - np.searchsorted(span.last, steps)))
     pixel_cycles = Beats.of(circuit.layer.inputs[0], circuit.input_lanes(fold)[0]).per_pixel
 
     def end(capacity):
@@ -106,7 +127,7 @@ def predicted_first_end(circuit, fold):
             ends.append(max(ends[-1], arrival) + timing.step_cycles[step])
         return round(ends[-1]) + delay
 
-    return end(len(span.first)), end(max(least, fold.buffer_pixels))
+    return end(len(span.first)), end(max(least_buffer(timing), fold.buffer_pixels))
 
 
 def _compare(codes, expected, context):
@@ -155,6 +176,7 @@ class _Bench:
         self.simulator = Simulator(m)
         self.simulator.add_clock(1e-8)
         self.simulator.add_testbench(self._drive)
+        self.releases = None
 
     def run(self, rng, *, stalls):
         """The output's codes, and the cycle at which each frame ended. Stalls come second."""
@@ -164,7 +186,43 @@ class _Bench:
         self.simulator.run()
         return from_beats(self.output, self.payloads), self.ends
 
+    def run_released(self, releases, frames):
+        """Offers each beat of one frame from its cycle in `releases` on, and stalls nothing.
+
+        Gives the cycles in which each input's beats were taken, and those of the output's beats.
+        """
+        self.releases, self.frames = releases, frames
+        self.taking, self.giving = [[] for _ in releases], []
+        self.simulator.reset()
+        self.simulator.run()
+        return self.taking, self.giving
+
+    async def _drive_released(self, ctx):
+        ports = [getattr(self.block, name) for name in self.sources]
+        inputs = list(zip(ports, self.releases, self.taking, strict=True))
+        ctx.set(self.block.o.ready, 1)
+        if self.weights:
+            weights = _Source(self.block.w, cycle(self.weights), cycle([False]), self.rng)
+            ports.append(self.block.w)
+        wanted, readies = self.frames * self.output.per_frame, [False]
+        for now in range(1, self.patience + max((beats[-1] for beats in self.releases), default=0)):
+            offers = [len(done) < len(due) and due[len(done)] <= now for _, due, done in inputs]
+            for port, offer in zip(ports, offers, strict=False):
+                ctx.set(port.valid, bool(offer))
+            if self.weights:
+                weights.drive(ctx, readies[-1])
+            watched = self.block.o.valid, *(port.ready for port in ports)
+            _, _, valid, *readies = await ctx.tick().sample(*watched)
+            for taken, offer, ready in zip(self.taking, offers, readies, strict=False):
+                taken += [now] * bool(offer and ready)
+            self.giving += [now] * (valid and len(self.giving) < wanted)
+            if len(self.giving) == wanted and all(len(done) == len(due) for _, due, done in inputs):
+                return
+        raise AssertionError("one frame alone does not pass")
+
     async def _drive(self, ctx):
+        if self.releases is not None:
+            return await self._drive_released(ctx)
         feeds = {
             name: beats if self.stalls else cycle(beats) for name, beats in self.sources.items()
         }
