@@ -26,10 +26,10 @@ SMALL = {"dsp": 16, "lut": 9000}
 SAMPLES = 5
 BOARDS = ("pynq-z2", "kv260")
 MODELS = (
-    "models/mlperf-tiny/kws",
-    "models/mlperf-tiny/ad",
-    "conformance/core/max_pool_negative_borders",
-    "conformance/core/flatten_odd_sizes",
+    SHARED / "models/mlperf-tiny/kws",
+    SHARED / "models/mlperf-tiny/ad",
+    ROOT / "tests/conformance/core/max_pool_negative_borders",
+    ROOT / "tests/conformance/core/flatten_odd_sizes",
 )
 
 
@@ -75,7 +75,7 @@ def main() -> int:
     budget = SMALL if arguments.small else {}
     mlperf = SHARED / "models/mlperf-tiny"
     jobs = [
-        *((predicts, SHARED / path, board, budget) for path in MODELS for board in BOARDS),
+        *((predicts, path, board, budget) for path in MODELS for board in BOARDS),
         (predicts, mlperf / "resnet8-large", "pynq-z2", budget | {"bram": 40}),
         *((script_runs, mlperf / "resnet8", board, budget) for board in board_names()),
     ]

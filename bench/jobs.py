@@ -25,7 +25,7 @@ class Job:
 
     name: str
     group: str
-    model: Path | networks.Network | Literal["resnet18"]
+    model: Path | networks.Network | networks.Quantized | Literal["resnet18"]
     options: tuple[str, ...] = ()
     steps: tuple[str, ...] = _QUICK
     board: str = "pynq-z2"
@@ -79,7 +79,7 @@ def _exported(model: Path) -> Job:
 def all_jobs() -> list[Job]:
     """Those whose model is absent are left out."""
     tiled = (*_COUNTED, "stall", "emulate")
-    cases = sorted(path.parent for path in SHARED.glob("conformance/*/*/expected.npz"))
+    cases = sorted(path.parent for path in ROOT.glob("tests/conformance/*/*/expected.npz"))
     exported = sorted(path.parent for path in EXPORTERS.glob("*/expected.npz"))
     jobs = [
         _mlperf("resnet8", 25_000, 38_000, "logits", "layers"),
@@ -138,6 +138,10 @@ def all_jobs() -> list[Job]:
             (*_QUICK, "emulate"),
             floors={"strips": 2},
         ),
+        Job(
+            "full-hd", "scale", networks.FULL_HD, steps=("build",), limits={"build_megabytes": 1500}
+        ),
+        *(Job(f"chain-{n}", "scale", networks.chain(n), steps=("build",)) for n in (125, 500)),
         *(Job(f"{case.parent.name}/{case.name}", "conformance", case) for case in cases),
         *map(_exported, [*exported, *sorted(EXPORTERS.glob("*/model.nnef.tgz"))]),
         _hls(MLPERF / "resnet8", "--until", "linear1"),
@@ -150,3 +154,6 @@ def all_jobs() -> list[Job]:
 
 SLOWDOWNS = {"kws-unoptimized": ("kws", 1.05), "wide-image-strips": ("wide-image", 1.15)}
 """A job's interval may be at most so many times another's."""
+
+BUILD_GROWTH = {"chain-500": ("chain-125", 5)}
+"""A job's build may take at most so many times as long as another's."""

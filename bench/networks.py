@@ -1,7 +1,9 @@
 """Networks that are made, not exported: seeded random weights, calibrated on random images."""
 
+import re
 import tempfile
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,7 @@ class Network:
     def write(self, folder: Path) -> None:
         """As a quantized NNEF folder, with two real images in `input.npz`."""
         random = np.random.default_rng(0)
-        files: dict[str, bytes | str] = {"graph.nnef": self._text()}
+        files: dict[str, bytes | str] = {"graph.nnef": self.text()}
         for name, (outputs, inputs) in self.filters.items():
             weights = random.normal(0, (2 / (9 * inputs)) ** 0.5, (outputs, inputs, 3, 3))
             files[f"{name}.dat"] = dat.encode(weights.astype(np.float32))
@@ -34,7 +36,7 @@ class Network:
             quantize(scratch, images, folder, bits=8)
         save_arrays(folder / "input.npz", {"image": images})
 
-    def _text(self) -> str:
+    def text(self) -> str:
         variables = "".join(
             f"{name} = variable<scalar>(shape = {[*channels, 3, 3]}, label = '{name}');\n"
             for name, channels in self.filters.items()
@@ -44,6 +46,48 @@ class Network:
             f"image = external<scalar>(shape = {[1, *self.shape]});\n{variables}{self.body}}}\n"
         )
 
+
+@dataclass(frozen=True)
+class Quantized:
+    """A network with fixed formats and no samples, to measure `build` alone, at any size."""
+
+    network: Network
+
+    def write(self, folder: Path) -> None:
+        random, filters = np.random.default_rng(0), self.network.filters
+        scales = dict.fromkeys(["image", *re.findall(r"(\w+) =", self.network.body)], 0.25)
+        scales |= {"image": 0.1} | dict.fromkeys(filters, 2**-9)
+        formats = "".join(
+            f'"{name}": zero_point_linear_quantize(zero_point = 0, scale = {scale}, bits = 8, '
+            "signed = true, symmetric = false);\n"
+            for name, scale in scales.items()
+        )
+        files: dict[str, bytes | str] = {"graph.nnef": self.network.text(), "graph.quant": formats}
+        for name, channels in filters.items():
+            weights = random.integers(-127, 128, (*channels, 3, 3), np.int8)
+            files[f"{name}.dat"] = dat.encode(weights, codes=True)
+        write_files(folder, files)
+
+
+def chain(length: int) -> Quantized:
+    """Additions that all read the input, each one layer later than the last."""
+    sums = ["image", *(f"sum{n}" for n in range(length))]
+    body = "".join(f"{after} = add({before}, image);\n" for before, after in pairwise(sums))
+    return Quantized(Network(shape=(4, 8, 8), outputs=sums[-1], filters={}, body=body))
+
+
+FULL_HD = Quantized(
+    Network(
+        shape=(3, 1080, 1920),
+        outputs="conv8",
+        filters={"w1": (8, 3), **{f"w{n}": (8, 8) for n in range(2, 8)}, "w8": (3, 8)},
+        body="""
+            conv1 = conv(image, w1); conv2 = conv(conv1, w2); conv3 = conv(conv2, w3);
+            conv4 = conv(conv3, w4); conv5 = conv(conv4, w5); conv6 = conv(conv5, w6);
+            conv7 = conv(conv6, w7); skip = add(conv1, conv7); conv8 = conv(skip, w8);
+        """,
+    )
+)
 
 WIDE_IMAGE = Network(
     shape=(1, 16, 1920),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bench.jobs import SLOWDOWNS, Job
+from bench.jobs import BUILD_GROWTH, SLOWDOWNS, Job
 from nnef_fpga.flow.files import write_file
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -48,6 +48,9 @@ def misses(job: Job, results: Mapping[str, Figures]) -> list[str]:
     other, factor = SLOWDOWNS.get(job.name, ("", 1))
     if interval := results.get(other, {}).get("interval_cycles"):
         limits["interval_cycles"] = interval * factor
+    other, factor = BUILD_GROWTH.get(job.name, ("", 1))
+    if seconds := results.get(other, {}).get("build_seconds"):
+        limits["build_seconds"] = seconds * factor
     found = [f"{step} failed: {text}" for step, text in figures.get("failed", {}).items()]
     for key, value in figures.items():
         if key in limits and abs(value) > limits[key]:

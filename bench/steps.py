@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bench.jobs import ROOT, Job
-from bench.networks import Network
+from bench.networks import Network, Quantized
 from nnef_fpga.flow import run
 from nnef_fpga.quant.calibrate.comparison import decibels
 from nnef_fpga.sim.tools import cache_dir
@@ -46,7 +46,7 @@ class Bench:
     def model(self) -> Path:
         if isinstance(self.job.model, Path):
             return self.job.model
-        if isinstance(self.job.model, Network):
+        if isinstance(self.job.model, Network | Quantized):
             self.job.model.write(self.work / "model")
             return self.work / "model"
         if not (self.work / "source.json").exists():

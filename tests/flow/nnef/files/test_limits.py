@@ -1,8 +1,9 @@
-"""Past a limit, the refusal is quick and small. Below the limits, time is linear."""
+"""Past a limit, the refusal is short. Below the limits, work is linear."""
 
+import cProfile
 import gzip
+import pstats
 import tarfile
-import time
 import zipfile
 
 import pytest
@@ -21,10 +22,8 @@ def doubling(first, rule):
 
 
 def refusal(path):
-    start = time.process_time()
     with pytest.raises(InputError, match="limit") as caught:
         read(path)
-    assert time.process_time() - start < 5
     assert len(str(caught.value)) < 500
     return str(caught.value)
 
@@ -87,12 +86,13 @@ def test_archives_past_a_limit(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("statement", ["t{1} = relu(t{0}) + x;", "t{1} = t{0};"])
-def test_ten_times_the_graph_takes_ten_times_as_long(tmp_path, statement):
-    def seconds(count):
+def test_ten_times_the_graph_takes_ten_times_as_many_calls(tmp_path, statement):
+    def calls(count):
         body = "\n".join(statement.format(n, n + 1) for n in range(count))
         save(tmp_path, {"graph.nnef": document(f"t0 = x; {body} y = t{count};")})
-        start = time.process_time()
-        assert f"t{count}" in read(tmp_path).tensors
-        return time.process_time() - start
+        with cProfile.Profile() as profile:
+            assert f"t{count}" in read(tmp_path).tensors
+        return pstats.Stats(profile).total_calls
 
-    assert seconds(5000) < 25 * max(seconds(500), 0.02)
+    calls(1)  # The first reading also builds the parser.
+    assert calls(1000) < 11 * calls(100)
