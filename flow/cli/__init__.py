@@ -1,12 +1,10 @@
 """`nnef-fpga`. Each command reads its options, calls one function of `flow`, and prints."""
 
-import io
-import sys
 from typing import Annotated
 
 import typer
 
-from nnef_fpga.flow.cli import checks, designs, machine, models
+from nnef_fpga.flow.cli import checks, designs, machine, models, streams, terminal
 
 app = typer.Typer(
     name="nnef-fpga",
@@ -53,6 +51,5 @@ def _root(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can show every path.
-    app()
+    with streams.guarded(terminal.BAD_INPUT):
+        app()

@@ -4,6 +4,8 @@ import json
 import shlex
 import subprocess
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,10 +18,11 @@ from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from nnef_fpga.flow.progress import Progress
-from nnef_fpga.quant.errors import CheckError, InputError
+from nnef_fpga.quant.errors import CheckError, InputError, system_message
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
+_QUIET_SECONDS = 4
 _FILE_COLUMNS = 400
 """In a file or a pipe, no table is squeezed."""
 
@@ -92,21 +95,55 @@ def _message(error: Exception) -> str:
     """The system can refuse any step: a path may be unreadable, or a disk or the memory full."""
     if isinstance(error, MemoryError):
         return "This machine has too little free memory for the model."
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return str(error)
+    return system_message(error) if isinstance(error, OSError) else str(error)
 
 
 @contextmanager
 def _steps(animated: bool) -> Iterator[Progress]:
-    """A line a step. On a terminal, the last has a spinner and a clock under it."""
+    """A line a step. The last has a spinner and a clock under it, or in a log is repeated."""
     console = _console(stderr=True)
-    columns = SpinnerColumn(), TextColumn("working"), TimeElapsedColumn()
-    with Spinner(
-        *columns, console=console, transient=True, disable=not (animated and console.is_terminal)
-    ) as live:
-        live.add_task("", total=None)
-        yield lambda step: console.print(step, style="dim", soft_wrap=True)
+
+    def show(step: str) -> None:
+        console.print(step, style="dim", soft_wrap=True)
+
+    if not animated:
+        yield show
+    elif console.is_terminal:
+        columns = SpinnerColumn(), TextColumn("working"), TimeElapsedColumn()
+        with Spinner(*columns, console=console, transient=True) as live:
+            live.add_task("", total=None)
+            yield show
+    else:
+        with _repeating(show) as progress:
+            yield progress
+
+
+@contextmanager
+def _repeating(show: Progress) -> Iterator[Progress]:
+    """Shows a step again, with its age, while it is silent; a very long one ever less often."""
+    step, started, shown = "Working", time.monotonic(), time.monotonic()
+    done = threading.Event()
+
+    def start(text: str) -> None:
+        nonlocal step, started, shown
+        step, started, shown = text, time.monotonic(), time.monotonic()
+        show(text)
+
+    def repeat() -> None:
+        nonlocal shown
+        while not done.wait(_QUIET_SECONDS / 16):
+            now = time.monotonic()
+            if now - shown > max(_QUIET_SECONDS, (now - started) / 20):
+                shown = now
+                show(f"{step} ({now - started:.0f} s)")
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield start
+    finally:
+        done.set()
+        thread.join()
 
 
 def _console(*, stderr: bool = False) -> Console:

@@ -1,6 +1,7 @@
 """A build folder, opened for the commands that follow `build`."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from nnef_fpga.boards.board import board_names
 from nnef_fpga.flow import nnef
 from nnef_fpga.flow.files import Content, StrPath, add_file, finish_interrupted
+from nnef_fpga.flow.folder import agreement
 from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import SHELL, Manifest
@@ -59,7 +61,9 @@ class Folder:
 
     @cached_property
     def summary(self) -> Summary:
-        return self.load(SUMMARY, Summary)
+        summary = self.load(SUMMARY, Summary)
+        self._refuse(SUMMARY, agreement.summary_faults(summary))
+        return summary
 
     @property
     def plan(self) -> Plan:
@@ -68,7 +72,10 @@ class Folder:
 
     @cached_property
     def manifest(self) -> Manifest:
-        return self.load(MANIFEST, Manifest)
+        manifest = self.load(MANIFEST, Manifest)
+        self._refuse(MANIFEST, agreement.manifest_faults(manifest, self.summary))
+        self._refuse(MANIFEST, agreement.edits(self.path / MANIFEST))
+        return manifest
 
     @cached_property
     def hls_record(self) -> HlsRecord:
@@ -115,6 +122,10 @@ class Folder:
     def store(self, name: str, content: Content) -> tuple[str, ...]:
         """Writes a file that a later build may replace or delete, and says if an edit was kept."""
         return add_file(self.path, name, content)
+
+    def _refuse(self, name: str, faults: Iterator[str]) -> None:
+        for fault in faults:
+            raise InputError(f'{self.path / name}: {fault}. Run "nnef-fpga build" again.')
 
 
 def needs_verilog(what: str) -> str:

@@ -72,8 +72,8 @@ def _layout(name: str, shape: Shape) -> tuple[int, int, int, int, bool]:
             if first in _MODES:
                 return batch, first, middle, last, True
             return batch, last, first, middle, False
-        case (first, _, last) if first == 1 or (first in _MODES) != (last in _MODES):
-            return (1, 1, *shape[1:], True) if first == 1 else _layout(name, (1, *shape))
+        case (first, middle, last) if first == 1 or (first in _MODES) != (last in _MODES):
+            return (1, 1, middle, last, True) if first == 1 else _layout(name, (1, *shape))
         case (batch, pixels) if pixels > 1 and math.isqrt(pixels) ** 2 == pixels:
             return batch, 1, math.isqrt(pixels), math.isqrt(pixels), True
         case (_, first, _, _) if first in _MODES:

@@ -5,9 +5,11 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
-from amaranth.back import rtlil, verilog
+from amaranth.back import rtlil
 from amaranth.hdl import Fragment, Value, _ir, _nir
 from amaranth.lib import wiring
+
+from nnef_fpga.hw.emit.yosys import to_verilog
 
 _INITIAL_VALUE = re.compile(r"^\s*attribute \\init .*\n", re.MULTILINE)
 _MODULE = re.compile(r"^module \\?(?P<root>\w+).*?^endmodule\n", re.MULTILINE | re.DOTALL)
@@ -70,7 +72,7 @@ def _elaborate(component: wiring.Component, name: str) -> tuple[str, dict[str, s
 
 
 def _to_verilog(designs: Mapping[str, str]) -> dict[str, str]:
-    text = verilog._convert_rtlil_text("\n".join(designs.values()), strip_internal_attrs=True)
+    text = to_verilog("\n".join(designs.values()))
     text = text.replace("\r\n", "\n")
     text = _ROM.sub(r"\g<declaration>  initial $readmemh(\g<file>, \g<name> );\n", text)
     files = {f"{name}.v": "" for name in designs}
