@@ -65,8 +65,8 @@ def simulate(
     json: options.Json = False,
 ) -> None:
     """Run the Verilog in DIR/rtl in Verilator, and compare every stream with the reference."""
+    from nnef_fpga.flow.backends.hls import NO_CYCLES
     from nnef_fpga.flow.files import require_apart
-    from nnef_fpga.flow.folder.hls import NO_CYCLES
     from nnef_fpga.flow.folder.opened import open_folder
     from nnef_fpga.flow.inputs import save_arrays
 

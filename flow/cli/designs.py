@@ -48,10 +48,11 @@ def build(
     json: options.Json = False,
 ) -> None:
     """Plan the fastest design that fits the board, and generate it."""
+    from nnef_fpga.flow.backends import BACKENDS
     from nnef_fpga.flow.folder.opened import needs_verilog
 
     with terminal.working(json) as progress:
-        if bitstream and backend == "hls4ml":
+        if bitstream and not BACKENDS[backend].writes_verilog:
             raise flow.InputError(needs_verilog("--bitstream"))
         built = flow.build(
             model,
@@ -71,7 +72,7 @@ def build(
             toolchain=toolchain,
             progress=progress,
         )
-    if backend == "hls4ml":
+    if not BACKENDS[backend].writes_verilog:
         return hls.print_build(built, json)
     summary = built.summary
     if not json:

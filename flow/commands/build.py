@@ -11,11 +11,11 @@ from typing import Any
 from nnef_fpga.boards.board import Board
 from nnef_fpga.flow import nnef, planner, readers, report
 from nnef_fpga.flow.arguments import checked
+from nnef_fpga.flow.backends import BACKENDS
 from nnef_fpga.flow.commands.quantize import quantized_graph
-from nnef_fpga.flow.files import StrPath, require_apart, write_files
-from nnef_fpga.flow.folder import deploy, hls
+from nnef_fpga.flow.files import Content, StrPath, require_apart, write_files
+from nnef_fpga.flow.folder import deploy
 from nnef_fpga.flow.folder.opened import (
-    MANIFEST,
     PLAN,
     REPORT,
     ROUTING,
@@ -26,13 +26,10 @@ from nnef_fpga.flow.folder.opened import (
     model_path,
 )
 from nnef_fpga.flow.folder.plan_file import plan_text, read_plan
-from nnef_fpga.flow.folder.summary import Backend, summarize
+from nnef_fpga.flow.folder.summary import BackendName, summarize
 from nnef_fpga.flow.inputs import PerChannel, Samples
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.target import choose_target
-from nnef_fpga.hw.emit.rtl import generate
-from nnef_fpga.hw.hls.record import HlsRecord
-from nnef_fpga.hw.manifest import Manifest
 from nnef_fpga.hw.plan import Plan, Toolchain
 from nnef_fpga.quant.cutting import chosen_outputs
 from nnef_fpga.quant.errors import InputError
@@ -71,7 +68,7 @@ def build(
     saturate: bool = False,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
-    backend: Backend = "amaranth",
+    backend: BackendName = "amaranth",
     toolchain: Toolchain | None = None,
     progress: Progress = silent,
 ) -> Build:
@@ -109,8 +106,7 @@ def build(
     outputs = outputs and chosen_outputs(graph, outputs)
     progress("Lowering to integers")
     network = lower(graph, until=outputs)
-    if backend == "hls4ml":
-        hls.check(network)
+    BACKENDS[backend].check(network)
     progress("Planning")
     design = planner.plan(
         network,
@@ -122,34 +118,22 @@ def build(
         given=given,
         toolchain=target.toolchain,
     )
-    generated: Manifest | HlsRecord
-    if backend == "hls4ml":
-        progress("Generating the HLS project")
-        generated, files = hls.generate(network, design, target.board)
-    else:
-        progress("Generating Verilog")
-        rtl = generate(design, deploy.BUSES[target.board.family])
-        generated = rtl.manifest
-        files = {
-            **{f"rtl/{name}": content for name, content in rtl.files.items()},
-            **deploy.files(design, rtl, target.board, network),
-            MANIFEST: generated.model_dump_json(indent=1) + "\n",
-        }
+    generated = BACKENDS[backend].generate(network, design, target.board, progress)
     summary = summarize(
         design,
         graph,
         target.board,
         model=_name(Path(model)),
-        design_hash=generated.design_hash,
+        design_hash=generated.record.design_hash,
         backend=backend,
     )
-    if backend == "hls4ml":
-        summary = summary.model_copy(update={"notes": summary.notes + hls.notes(design)})
-    files |= {
+    summary = summary.model_copy(update={"notes": summary.notes + generated.notes})
+    files: dict[str, Content] = {
+        **generated.files,
         **{f"model/{name}": content for name, content in model_files.items()},
         PLAN: plan_text(design.plan),
         SUMMARY: summary.model_dump_json(indent=1) + "\n",
-        REPORT: report.page(summary, generated, Folder(Path(output))),
+        REPORT: report.page(summary, generated.record, Folder(Path(output))),
     }
     notes = write_files(
         output,

@@ -1,6 +1,5 @@
 """`simulate`: the Verilog in a build folder against the integer reference."""
 
-import json
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +10,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.boards import driver
 from nnef_fpga.flow import report
 from nnef_fpga.flow.arguments import checked
+from nnef_fpga.flow.backends import BACKENDS
+from nnef_fpga.flow.backends.backend import Found
+from nnef_fpga.flow.backends.verilog import expected_streams, streamed_weights
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import SIMULATION, Folder, open_folder
 from nnef_fpga.flow.inputs import (
@@ -27,21 +28,17 @@ from nnef_fpga.flow.inputs import (
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.hw.manifest import Beats, LayerPart
 from nnef_fpga.hw.plan import Entry
-from nnef_fpga.quant.errors import CheckError, InputError
+from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork, Ints
-from nnef_fpga.sim import sources, tools
+from nnef_fpga.sim import tools
 from nnef_fpga.sim.checking.comparison import Mismatch
-from nnef_fpga.sim.checking.expected import Expected
-from nnef_fpga.sim.rtl import hls, verilator
-from nnef_fpga.sim.rtl.harness import DesignError, Harness, LoadError
+from nnef_fpga.sim.rtl import verilator
 from nnef_fpga.sim.rtl.layers import LayerCheck, check_layer
 from nnef_fpga.sim.rtl.probes import LayerProfile
-from nnef_fpga.sim.rtl.simulate import Measurement, measure
 
 WAVES = "waves"
 _MOST_STALL = 0.999
 """At this probability a beat waits a thousand cycles. More would only make the run endless."""
-_AGAIN = 'Run "nnef-fpga build" again.'
 
 
 class SimulationRecord(Entry):
@@ -118,11 +115,7 @@ def simulate(
             progress=progress,
         )
     frames = len(next(iter(inputs.values())))
-    found: Measurement | hls.Outcome
-    if folder.summary.backend == "hls4ml":
-        found = hls.simulate(folder.hls, folder.hls_record, network, inputs, progress)
-    else:
-        found = _measure(folder, _expected(folder, inputs), stall, progress)
+    found = BACKENDS[folder.summary.backend].simulate(folder, inputs, stall, progress)
     notes = _record(folder, found, frames, stall)
     return Simulation(
         frames=frames,
@@ -153,7 +146,7 @@ def simulate_layers(
     folder = open_folder(directory)
     folder.require_verilog("--layer")
     progress("Reading the model")
-    expected = _expected(folder, _random_codes(folder.network, 2))
+    expected = expected_streams(folder, _random_codes(folder.network, 2))
     parts = {
         name: part
         for name, part in folder.manifest.layers.items()
@@ -165,7 +158,7 @@ def simulate_layers(
         raise InputError(
             f'{folder.path} has no layer "{layer}". Choose all, or {", ".join(parts)}.'
         )
-    weights = _weights(folder)
+    weights = streamed_weights(folder)
     for tool in ("verilator", "c++"):
         tools.require(tool, progress)
     if waves:
@@ -213,59 +206,7 @@ def _random_codes(network: IntegerNetwork, count: int) -> dict[str, Ints]:
     return codes
 
 
-def _expected(folder: Folder, inputs: Mapping[str, Ints]) -> Expected:
-    path = folder.deploy / driver.METADATA
-    try:
-        codec = driver.Codec(json.loads(_read(path)))
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: damaged, or written by another release. {_AGAIN}") from error
-    network = folder.network
-    for tensors, views in ((codec.inputs, network.inputs), (codec.outputs, network.outputs)):
-        shapes = {view.name: sample_shape(view.shape) for view in views}
-        if {name: tensor.shape for name, tensor in tensors.items()} != shapes:
-            raise InputError(f"{path} describes another model than model/ holds. {_AGAIN}")
-    return Expected(network, inputs, codec, folder.plan.strip_width)
-
-
-def _weights(folder: Folder) -> bytes:
-    images = [layer.weights for layer in folder.manifest.layers.values() if layer.weights]
-    path = folder.deploy / driver.WEIGHTS
-    weights = _read(path) if images else b""
-    if any(image.offset + image.length > len(weights) for image in images):
-        raise InputError(f"{path}: the file is cut short. {_AGAIN}")
-    return weights
-
-
-def _measure(folder: Folder, expected: Expected, stall: float, progress: Progress) -> Measurement:
-    weights, ddr = _weights(folder), folder.summary.board.ddr.at(folder.plan.clock_mhz)
-    sources.memories(folder.rtl, sources.verilog(folder.rtl))
-    library = verilator.library(folder.rtl, folder.manifest, progress)
-
-    def open_harness() -> Harness:
-        harness = Harness(library, folder.rtl)
-        harness.set_ddr(bytes_per_cycle=ddr.bytes_per_cycle, latency_cycles=ddr.latency_cycles)
-        return harness
-
-    progress("Simulating")
-    try:
-        return measure(
-            open_harness,
-            folder.manifest,
-            expected,
-            weights=weights,
-            predicted_interval=folder.summary.interval_cycles,
-            stall=stall,
-            progress=progress,
-        )
-    except LoadError as error:
-        raise InputError(f"{error}. {_AGAIN}") from error
-    except DesignError as error:
-        raise CheckError(str(error)) from error
-
-
-def _record(
-    folder: Folder, found: Measurement | hls.Outcome, frames: int, stall: float
-) -> tuple[str, ...]:
+def _record(folder: Folder, found: Found, frames: int, stall: float) -> tuple[str, ...]:
     """Cycles under stalls are not the design's own, so they replace no earlier figures."""
     if stall and not found.mismatches and (folder.path / SIMULATION).exists():
         return ()
@@ -284,13 +225,6 @@ def _record(
     except InputError as error:
         warnings.warn(f"The figures were not stored. {error}", InputWarning, stacklevel=4)
         return ()
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. {_AGAIN}") from error
 
 
 def _make_folder(path: Path) -> None:

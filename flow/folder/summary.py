@@ -12,7 +12,7 @@ from nnef_fpga.quant import formats
 from nnef_fpga.quant.graph import Graph
 from nnef_fpga.quant.network import Conv, Depthwise, Layer, Stream, Windowed, bits_for
 
-Backend = Literal["amaranth", "hls4ml"]
+BackendName = Literal["amaranth", "hls4ml"]
 
 
 class Usage(Entry):
@@ -71,7 +71,7 @@ class Summary(Entry):
 
     version: Literal[1] = 1
     model: str
-    backend: Backend
+    backend: BackendName
     design_hash: str
     board: Board
     interval_cycles: int
@@ -119,7 +119,7 @@ def summarize(
     *,
     model: str,
     design_hash: str,
-    backend: Backend = "amaranth",
+    backend: BackendName = "amaranth",
 ) -> Summary:
     estimate = design.estimate
     producers = {circuit.layer.name: name for name, circuit in design.circuits.items()}

@@ -125,7 +125,7 @@ class _SingleFrame:
             # An edge's own latency matters only where a loop multiplies it.
             given = self.outputs[edge.tensor.name].later(edge.latency_cycles if flow.states else 1)
             arrivals.append(_written(given, edge, None) if timing.stored else given)
-        cycles = timing.step_cycles * flow.stretch[name]
+        cycles = timing.step_cycles.astype(np.float64) * flow.stretch[name]
         start, end = _earliest(timing, arrivals, None)
         if not edges:
             start[0] = self._input_at if flow.circuits[name].reads_port else 0
@@ -154,7 +154,7 @@ class _Repeating:
         arrivals = [self._outputs[edge.tensor.name].later(MOST_EDGE_CYCLES) for edge in edges]
         if timing.stored:
             arrivals = [_written(arrivals[0], edges[0], interval)]
-        cycles = timing.step_cycles * flow.stretch[name]
+        cycles = timing.step_cycles.astype(np.float64) * flow.stretch[name]
         start, end = _earliest(timing, arrivals, interval)
         if not edges:
             start[0] = 0

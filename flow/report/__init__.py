@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from nnef_fpga.flow.backends import BACKENDS
 from nnef_fpga.flow.folder.opened import REPORT, ROUTING, SIMULATION, SYNTHESIS, Folder
 from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.flow.report import dataflow, memory_map
@@ -56,7 +57,7 @@ def measured_figures(summary: Summary, folder: Folder) -> dict[str, float]:
 
 
 def _generated(folder: Folder) -> Manifest | HlsRecord:
-    return folder.manifest if folder.summary.backend == "amaranth" else folder.hls_record
+    return BACKENDS[folder.summary.backend].record(folder)
 
 
 def _body(summary: Summary, manifest: Manifest | HlsRecord, folder: Folder) -> str:

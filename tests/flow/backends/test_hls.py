@@ -9,7 +9,7 @@ from tiny_models import FPS, classifier
 
 from nnef_fpga import flow
 from nnef_fpga.flow import nnef
-from nnef_fpga.flow.folder import hls
+from nnef_fpga.flow.backends import hls
 from nnef_fpga.quant.lower import lower
 
 pytest.importorskip("hls4ml")
@@ -112,7 +112,7 @@ def test_the_missing_extra_is_named(model, monkeypatch):
     network = lower(nnef.read(model))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(flow.InputError, match=r"pip install \S+hls4ml"):
-        hls.check(network)
+        hls.Hls4ml().check(network)
 
 
 def test_a_residual_block_gives_the_codes_of_the_specification(tmp_path):
