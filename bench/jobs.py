@@ -1,5 +1,6 @@
 """What is measured, and the figures that each job must reach."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,8 @@ from bench import networks
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 MLPERF = SHARED / "models" / "mlperf-tiny"
+ZOO = SHARED / "models" / "zoo"
+ONNX = ROOT / "tests" / "flow" / "readers" / "onnx" / "models"
 EXPORTERS = SHARED / "models" / "exporters"
 
 _QUICK = ("build", "simulate")
@@ -73,6 +76,21 @@ def _exported(model: Path) -> Job:
         ("--fps", "20000"),
         floors={"same_top_class": 0.97, "signal_to_error_db": 25},
         calibration=None if quantized else EXPORTERS / "calibration.npy",
+    )
+
+
+def _source(model: Path, fps: int = 300, limits: dict[str, float] | None = None) -> Job:
+    """A TFLite or ONNX file as it is. A float one has samples for calibration beside it."""
+    case, samples = model.with_name("case.json"), model.with_name("calibration.npz")
+    least = json.loads(case.read_text())["least_db"].values() if case.exists() else [0]
+    return Job(
+        f"sources/{model.parent.name}",
+        "sources",
+        model,
+        ("--fps", str(fps)),
+        limits={"interval_cycles": 100e6 / fps, **(limits or {})},
+        floors={"signal_to_error_db": min(least)},
+        calibration=samples if samples.exists() else None,
     )
 
 
@@ -144,6 +162,18 @@ def all_jobs() -> list[Job]:
         *(Job(f"chain-{n}", "scale", networks.chain(n), steps=("build",)) for n in (125, 500)),
         *(Job(f"{case.parent.name}/{case.name}", "conformance", case) for case in cases),
         *map(_exported, [*exported, *sorted(EXPORTERS.glob("*/model.nnef.tgz"))]),
+        *(_source(ZOO / name / "model.onnx") for name in ("resnet8-qdq", "tfc-2w2a")),
+        *(
+            _source(ONNX / name / "model.onnx")
+            for name in ("binary-cnn", "causal-tcn", "yolo5-head")
+        ),
+        _source(ONNX / "conv-3d" / "model.onnx", 1000),
+        *(
+            _source(
+                ONNX / name / "model.onnx", 1000, {"predicted_lut": 6000, "predicted_bram36": 8}
+            )
+            for name in ("layer-norm", "group-norm")
+        ),
         _hls(MLPERF / "resnet8", "--until", "linear1"),
         _hls(MLPERF / "kws", "--until", "linear1"),
         _hls(MLPERF / "ad"),

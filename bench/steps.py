@@ -94,7 +94,7 @@ def simulate(bench: Bench) -> Figures:
     with tempfile.TemporaryDirectory() as cache:
         (cache_dir() / "tools").mkdir(parents=True, exist_ok=True)
         Path(cache, "tools").symlink_to(cache_dir() / "tools")
-        timed = bench.job.group not in ("conformance", "exporters")
+        timed = bench.job.group not in ("conformance", "exporters", "sources")
         environment = {"NNEF_FPGA_CACHE": cache} if timed else {}
         result = _simulate(bench, bench.built, environment=environment)
     figures = {key: result[key] for key in ("frames", "interval_cycles", "latency_cycles")}
@@ -153,7 +153,9 @@ STEPS: dict[str, Callable[[Bench], Figures]] = {
 
 def _build(bench: Bench, folder: Path, *more: str) -> Figures:
     job, calibration = bench.job, []
-    if job.calibration:
+    if job.calibration and job.calibration.suffix == ".npz":
+        calibration = ["--calibration", str(job.calibration)]
+    elif job.calibration:
         samples = np.load(job.calibration).reshape(-1, *bench.first_input.shape[1:])
         np.save(bench.work / "calibration.npy", samples)
         calibration = ["--calibration", str(bench.work / "calibration.npy")]
@@ -177,7 +179,7 @@ def _verdict(bench: Bench, simulation: Figures, prefix: str = "") -> Figures:
         wanted = np.concatenate([expected[name].reshape(len(found), -1) for name in outputs], 1)
         if wanted.dtype.kind in "iu":
             figures["codes_off"] = int(np.abs(found - wanted).max())
-        elif all(expected[name].ndim == 2 for name in outputs):
+        elif bench.job.group != "sources" and all(expected[name].ndim == 2 for name in outputs):
             figures["same_top_class"] = float(np.mean(found.argmax(1) == wanted.argmax(1)))
         else:
             error = np.square(found - wanted).sum()

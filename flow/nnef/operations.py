@@ -56,8 +56,8 @@ TABLE: dict[str, tuple[Entry, ...]] = {
     "Products": (
         _entry(
             "conv separable_conv",
-            "A matrix engine behind a line buffer. Constant filter, at most two spatial axes; any "
-            "stride, dilation, groups, padding and border.",
+            "A matrix engine behind a line buffer. Constant filter; any stride, dilation, groups, "
+            "padding and border. A batch, or a third spatial axis, is laid out as one tall image.",
         ),
         _entry("deconv separable_deconv", "A convolution for each phase of the stride."),
         _entry("linear matmul", "A matrix engine. One operand must be constant."),
@@ -66,7 +66,7 @@ TABLE: dict[str, tuple[Entry, ...]] = {
         _entry(
             "box avg_pool max_pool rms_pool area_downsample nearest_downsample "
             "local_mean_normalization",
-            "Pooling over at most two axes, with any border.",
+            "Pooling over two axes at a time, with any border.",
         ),
         _entry("debox nearest_upsample", "Repeated pixels, or a `deconv` if the windows overlap."),
         _entry("multilinear_upsample", "Two weighted neighbours along each of at most two axes."),

@@ -16,7 +16,11 @@ from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate.choices import choices, with_widths
 from nnef_fpga.quant.calibrate.comparison import Check
 from nnef_fpga.quant.calibrate.costs import MOST_BITS
-from nnef_fpga.quant.calibrate.folding import fold_batch_norm, fold_constants
+from nnef_fpga.quant.calibrate.folding import (
+    fold_batch_norm,
+    fold_constants,
+    multiply_by_reciprocals,
+)
 from nnef_fpga.quant.calibrate.observation import observe
 from nnef_fpga.quant.calibrate.parts import divide
 from nnef_fpga.quant.calibrate.placement import inherit_formats, sharing_groups
@@ -59,6 +63,7 @@ def calibrate(
     `samples` holds real inputs by name, as `[samples, ...]`. With `min_db`, `bits` is the least
     width, and CheckError is raised if no widths let every output reach that signal to error.
     """
+    graph = multiply_by_reciprocals(graph)
     folded = inherit_formats(fold_batch_norm(fold_constants(graph)))
     count = len(samples[graph.inputs[0]])
     if not any(isinstance(node.operation, g.Update) for node in graph.nodes):

@@ -1,7 +1,8 @@
-"""Folds float constants together: constant subgraphs, and batch norm into the weights before it."""
+"""Rewrites a float graph for less hardware: constant subgraphs, batch norm, and divisions."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
@@ -70,6 +71,26 @@ def fold_batch_norm(graph: g.Graph) -> g.Graph:
     return _rebuilt(
         graph, tensors, (new for old in graph.nodes for new in replaced.get(old, [old]))
     )
+
+
+def multiply_by_reciprocals(graph: g.Graph) -> g.Graph:
+    """Turns each division by a smaller changing tensor, as in a normalization, into a product.
+
+    A quotient of two streams is a table of all pairs. A reciprocal is a table of one.
+    """
+    constant, tensors, nodes = fixed(graph), dict(graph.tensors), []
+    for node in graph.nodes:
+        if node.operation == g.Elementwise("div") and constant.isdisjoint(node.inputs):
+            x, y, quotient = (tensors[name] for name in (*node.inputs, node.output))
+            if prod(y.shape) < prod(quotient.shape) and not (y.format and quotient.format):
+                name = f"%{quotient.name.lstrip('%')}_reciprocal"
+                tensors[name] = g.Tensor(name, y.shape, quotient.position)
+                nodes.append(
+                    replace(node, operation=g.Elementwise("rcp"), inputs=(y.name,), output=name)
+                )
+                node = replace(node, operation=g.Elementwise("mul"), inputs=(x.name, name))
+        nodes.append(node)
+    return replace(graph, tensors=tensors, nodes=tuple(nodes))
 
 
 def _is_affine(graph: g.Graph, node: g.Node, x: g.Tensor, constant: set[str], axis: int) -> bool:

@@ -12,7 +12,7 @@ from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.formats import code_range
 from nnef_fpga.quant.lower import finishing, ports
-from nnef_fpga.quant.lower.operations import pooling, products, shapes, upsampling
+from nnef_fpga.quant.lower.operations import pooling, products, shapes, stacking, upsampling
 from nnef_fpga.quant.lower.operations.custom import custom
 from nnef_fpga.quant.lower.operations.elementwise import elementwise
 from nnef_fpga.quant.lower.structure import Structure
@@ -36,12 +36,12 @@ Rule = Callable[[Builder, Any, Sequence[Operand], g.Tensor], Operand]
 
 RULES: dict[type, Rule] = {
     g.Elementwise: elementwise,
-    g.Conv: products.conv,
+    g.Conv: stacking.conv,
     g.MatMul: products.matmul,
     g.Deconv: upsampling.deconv,
     g.Debox: upsampling.debox,
     g.LinearUpsample: upsampling.linear_upsample,
-    g.Pool: pooling.pool,
+    g.Pool: stacking.pool,
     g.Reduce: pooling.reduce,
     g.Softmax: pooling.softmax,
     g.Reshape: shapes.reshape,
