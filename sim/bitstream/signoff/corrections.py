@@ -23,6 +23,15 @@ def corrected(
             changes.update(_dsp(cell, database))
         elif cell.kind.startswith("RAMB"):
             changes.update(_block_ram(cell))
+    return _changed(fasm, changes)
+
+
+def rerouted(fasm: Iterable[str], features: Mapping[str, bool]) -> list[str]:
+    """The lines of `fasm` with those features on or off."""
+    return _changed(fasm, {name: "" if on else None for name, on in features.items()})
+
+
+def _changed(fasm: Iterable[str], changes: Mapping[str, str | None]) -> list[str]:
     kept = [line for line in fasm if line.partition(" ")[0] not in changes]
     return kept + [name + value for name, value in changes.items() if value is not None]
 

@@ -19,6 +19,8 @@ class _Multiplexer:
     bits: tuple[int, ...]
     chosen: dict[tuple[int, ...], str]
     """The source for each pattern of set bits. The empty pattern gives the default, if any."""
+    shared: tuple[str, ...]
+    """Outputs that share the wire without a bit to choose by: those of a RAMB18 and a RAMB36."""
 
 
 class Configured:
@@ -61,7 +63,10 @@ class Configured:
             multiplexer = self._multiplexer(tile.kind, wire)
             origin = tile.origins.get("CLB_IO_CLK", 0)
             pattern = tuple(bit for bit in multiplexer.bits if origin + bit in self.bits)
-            if source := multiplexer.chosen.get(pattern):
+            if multiplexer.shared:
+                nodes = (self.fabric.node(tile, source) for source in multiplexer.shared)
+                drivers += [each for each in nodes if each in self._ends]
+            elif source := multiplexer.chosen.get(pattern):
                 drivers.append(_CONSTANTS.get(source) or self.fabric.node(tile, source))
             elif pattern:
                 raise CheckError(f"The bits of {tile.name}.{wire} choose none of its sources.")
@@ -75,7 +80,7 @@ class Configured:
             database = self.fabric.database
             features, bitless = database.features(kind), database.pseudo_pips(kind)
             bits: set[int] = set()
-            chosen, unlisted = {}, []
+            chosen, unlisted, always = {}, [], []
             for source in self.fabric.switches(kind)[wire]:
                 name = f"{wire}.{source}"
                 if feature := features.get(name):
@@ -85,8 +90,10 @@ class Configured:
                     unlisted.append(source)
                 elif bitless[name] != "hint":
                     chosen[()] = source
+                    always.append(source)
             if len(unlisted) == 1 and kind.startswith("DSP"):
                 # The database lists the ties of such a pin, but not its pip from the fabric.
                 chosen.setdefault((), unlisted[0])
-            self._multiplexers[kind, wire] = _Multiplexer(tuple(sorted(bits)), chosen)
+            shared = tuple(always) if len(always) > 1 else ()
+            self._multiplexers[kind, wire] = _Multiplexer(tuple(sorted(bits)), chosen, shared)
         return self._multiplexers[kind, wire]

@@ -24,7 +24,7 @@ class Feature:
     zeros: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Tile:
     name: str
     kind: str
