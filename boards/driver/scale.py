@@ -9,15 +9,22 @@ from __future__ import annotations
 import numpy as np
 
 _FAR_SHARE = 0.1
+_LEAST_CODE_SPAN = 64
 _LEAST_PICTURE_VALUES = 64
+_MOST_STANDARDIZED = 4
 
 _IMAGENET = ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 """The mean and deviation of ImageNet's red, green and blue, as torchvision and timm apply them."""
 
 
 def far_outside(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Which values lie beyond the format by over half its width."""
-    margin = np.where(high > low, (high - low) / 2, np.inf)
+    """Which values lie beyond the format by over half its width.
+
+    Whole numbers over a wide span get only a tenth. They are codes or pixels, and those of another
+    format miss this one by half at most, as -128 to 127 misses 0 to 255.
+    """
+    are_codes = float(x.max()) - float(x.min()) > _LEAST_CODE_SPAN and (x == np.floor(x)).all()
+    margin = np.where(high > low, (high - low) / (10 if are_codes else 2), np.inf)
     return (x < low - margin) | (x > high + margin)
 
 
@@ -25,8 +32,8 @@ def wrong_scale(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> str:
     """What is wrong with `x`, to follow its name in a sentence; empty if nothing is.
 
     Values are too large if over a tenth of them are far outside, or over half of those that are not
-    zero, since sparse data is mostly zero on any scale. Pictures of 0 to 1 are too small for a
-    format of 0 to 255, in which they would all be black.
+    zero, since sparse data is mostly zero on any scale. Pictures of 0 to 1, or standardized ones,
+    are too small for a format of 0 to 255, in which they would all be black.
     """
     if x.size == 0:
         return ""
@@ -36,7 +43,7 @@ def wrong_scale(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> str:
     if far > min(_FAR_SHARE * x.size, np.count_nonzero(x) / 2):
         return f"{ranges}: {far / x.size:.0%} of the values lie far outside, and would saturate"
     for_pixels = _near((bottom, top), (0, 255), 0.01) and x.size >= _LEAST_PICTURE_VALUES
-    if for_pixels and least >= 0 and most <= 1 and (x != np.floor(x)).any():
+    if for_pixels and max(-least, most) <= _MOST_STANDARDIZED and (x != np.floor(x)).any():
         return f"{ranges}: all values would fall on its lowest codes"
     return ""
 

@@ -1,6 +1,5 @@
 """The back end of Amaranth and Verilog, which writes `rtl/`, `vivado/` and `deploy/`."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -80,11 +79,7 @@ class Verilog(Backend):
 def expected_streams(folder: Folder, inputs: Mapping[str, Ints]) -> Expected:
     """What each stream of the build must carry, for these inputs."""
     path = folder.deploy / driver.METADATA
-    try:
-        codec = driver.Codec(json.loads(_read(path)))
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: damaged, or written by another release. {_AGAIN}") from error
-    network = folder.network
+    codec, network = folder.codec, folder.network
     for tensors, views in ((codec.inputs, network.inputs), (codec.outputs, network.outputs)):
         shapes = {view.name: sample_shape(view.shape) for view in views}
         if {name: tensor.shape for name, tensor in tensors.items()} != shapes:

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from nnef_fpga.boards.driver.files import checksum
 from nnef_fpga.flow.files.record import RECORD, digest, read_record
 from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.hw.manifest import Beats, Manifest
@@ -54,11 +55,26 @@ def manifest_faults(manifest: Manifest, summary: Summary) -> Iterator[str]:
                 yield f"layers.{name} takes {beats.name} in another form than it is sent"
 
 
-def edits(path: Path) -> Iterator[str]:
+def metadata_faults(root: Path, name: str) -> Iterator[str]:
+    """For `accelerator.json`, to which the first release gave no checksum."""
+    try:
+        metadata = json.loads((root / name).read_bytes())
+    except (ValueError, RecursionError):
+        metadata = None
+    if not isinstance(metadata, dict):
+        yield "it is damaged"
+    elif "checksum" not in metadata:
+        yield from edits(root, name)
+    elif metadata["checksum"] != checksum(metadata):
+        yield "it is damaged, or was edited"
+
+
+def edits(root: Path, name: str) -> Iterator[str]:
     """For a JSON file that only describes others. Its spacing and its line ends may change."""
-    recorded = read_record(path.with_name(RECORD)).files.get(path.name)
-    text = json.dumps(json.loads(path.read_bytes()), indent=1, ensure_ascii=False) + "\n"
-    if recorded not in (None, digest(text.encode())):
+    recorded = read_record(root / RECORD).files.get(name)
+    content = json.loads((root / name).read_bytes())
+    texts = (json.dumps(content, indent=1, ensure_ascii=ascii) + "\n" for ascii in (False, True))
+    if recorded and recorded not in (digest(text.encode(errors="replace")) for text in texts):
         yield "it was changed after the build, and no longer describes rtl/"
 
 

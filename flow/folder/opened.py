@@ -1,7 +1,8 @@
 """A build folder, opened for the commands that follow `build`."""
 
+import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from nnef_fpga.boards import driver
 from nnef_fpga.boards.board import board_names
 from nnef_fpga.flow import nnef
 from nnef_fpga.flow.files import Content, StrPath, add_file, finish_interrupted
@@ -74,8 +76,25 @@ class Folder:
     def manifest(self) -> Manifest:
         manifest = self.load(MANIFEST, Manifest)
         self._refuse(MANIFEST, agreement.manifest_faults(manifest, self.summary))
-        self._refuse(MANIFEST, agreement.edits(self.path / MANIFEST))
+        self._refuse(MANIFEST, agreement.edits(self.path, MANIFEST))
         return manifest
+
+    @cached_property
+    def codec(self) -> driver.Codec:
+        """How the driver packs samples for this design."""
+        name = f"deploy/{driver.METADATA}"
+        try:
+            self._refuse(name, agreement.metadata_faults(self.path, name))
+            metadata = json.loads((self.path / name).read_bytes())
+            codec = driver.Codec(metadata)
+            strips = codec.frames_per_sample, (metadata["strips"] or {}).get("width")
+        except OSError as error:
+            self._refuse(name, [str(error.strerror)])
+        except (ValueError, LookupError, TypeError, ArithmeticError, StopIteration):
+            self._refuse(name, ["damaged, or written by another release"])
+        if strips != (self.summary.strips, self.plan.strip_width):
+            self._refuse(name, [f"its strips are not those of {SUMMARY}"])
+        return codec
 
     @cached_property
     def hls_record(self) -> HlsRecord:
@@ -114,7 +133,7 @@ class Folder:
             return kind.model_validate_json(path.read_text("utf-8-sig"))
         except OSError as error:
             raise InputError(f'{path}: {error.strerror}. Run "nnef-fpga build" again.') from error
-        except (ValidationError, UnicodeError) as error:
+        except (ValidationError, UnicodeError, OverflowError) as error:
             raise InputError(
                 f'{path}: damaged, or written by another release. Run "nnef-fpga build" again.'
             ) from error
@@ -123,7 +142,7 @@ class Folder:
         """Writes a file that a later build may replace or delete, and says if an edit was kept."""
         return add_file(self.path, name, content)
 
-    def _refuse(self, name: str, faults: Iterator[str]) -> None:
+    def _refuse(self, name: str, faults: Iterable[str]) -> None:
         for fault in faults:
             raise InputError(f'{self.path / name}: {fault}. Run "nnef-fpga build" again.')
 

@@ -115,6 +115,9 @@ UNIT = np.random.default_rng(0).random((20, 100))
         (-1, 1, UNIT * 255),
         (0, 255, UNIT * 65535),
         (0, 255, UNIT),
+        (0, 255, (UNIT - 0.45) / 0.225),
+        (0, 255, (UNIT * 255 - 128).astype(np.int8)),
+        (-128, 127, np.floor(UNIT * 255)),
     ],
 )
 def test_another_scale_needs_saturate(low, high, x):
