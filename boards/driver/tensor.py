@@ -6,6 +6,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,18 @@ class Tensor:
         if self._kind == "logarithmic":
             return np.sign(q) * np.exp2(np.abs(q) - 1 + f["least_exponent"])
         return q
+
+    def picture(self, file: str | Path, mean: Any = None, std: Any = None) -> np.ndarray:
+        """A picture file as one sample of real values: `(pixel - mean) / std`, at the input's size.
+
+        Without `mean` and `std`, the usual ones for the input's range are taken.
+        """
+        from .pictures import Pictures  # Nothing else needs Pillow.
+
+        low, high = self.limits
+        reals = None if self._kind == "integer" else (float(low.min()), float(high.max()))
+        pictures = Pictures(self.name, (1, *self.shape), reals, mean, std)
+        return pictures.read(Path(file)).reshape(self.shape)
 
     def to_frames(self, samples: np.ndarray) -> np.ndarray:
         """Samples in the model's layout, as `[samples, height, width, channels]`."""

@@ -4,7 +4,7 @@ Neither ever makes the bus wait: a burst is asked for only when all of its beats
 there. So a slow accelerator cannot hold up a port that DDR shares with others.
 """
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, ResetInserter, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -79,6 +79,14 @@ def _bursts(m: Module, form: axi.Form, orders: wiring.PureInterface) -> _Bursts:
     return bursts
 
 
+def _unanswered(m: Module, asked: Value, answered: Value, most: int) -> Signal:
+    """Counts the bursts in flight."""
+    count = Signal(range(most + 1), name="unanswered")
+    with m.If(asked != answered):
+        m.d.sync += count.eq(count + Mux(asked, 1, -1))
+    return count
+
+
 class FrameReader(wiring.Component):
     """Sends a buffer's beats on `o`. It is busy until the last has been taken."""
 
@@ -93,9 +101,9 @@ class FrameReader(wiring.Component):
         bus, orders = self.bus, self.transfer
         bursts = _bursts(m, self._form, orders)
         burst = bursts.o.payload
-        m.submodules.fifo = fifo = CreditFifo(
-            width=len(bus.rdata), depth=READ_DEPTH, claim=BURST_BEATS
-        )
+        fifo = CreditFifo(width=len(bus.rdata), depth=READ_DEPTH, claim=BURST_BEATS)
+        # A short last burst claims as much as any, which saves two adders. A start frees the rest.
+        m.submodules.fifo = ResetInserter(orders.start)(fifo)
         wiring.connect(m, fifo.o, wiring.flipped(self.o))
 
         asking = Signal()
@@ -103,9 +111,8 @@ class FrameReader(wiring.Component):
             asking.eq(bursts.o.valid & fifo.room & ~orders.stop & ~asking & ~bus.arvalid),
             bus.arvalid.eq(asking | bus.arvalid & ~bus.arready),
         ]
-        unanswered = Signal(range(READ_DEPTH // BURST_BEATS + 2))
         answered = flagged(m, bus.rvalid & bus.rlast)
-        m.d.sync += unanswered.eq(unanswered + asking - answered)
+        unanswered = _unanswered(m, asking, answered, READ_DEPTH // BURST_BEATS)
         with m.If(flagged(m, bus.rvalid & bus.rresp.any())):
             m.d.sync += orders.error.eq(1)
 
@@ -116,7 +123,6 @@ class FrameReader(wiring.Component):
             bursts.o.ready.eq(bus.arvalid & bus.arready),
             bus.rready.eq(1),
             fifo.reserve.eq(asking),
-            fifo.unclaimed.eq(~burst.length),
             fifo.write.eq(flagged(m, bus.rvalid)),
             fifo.data.eq(registered(m, bus.rdata)),
             orders.quiet.eq(~asking & ~unanswered.any()),
@@ -149,14 +155,14 @@ class ResultWriter(wiring.Component):
 
         # Beats in the FIFO that belong to no burst yet. Adding `~length` takes a burst's away.
         spare = Signal(range(WRITE_DEPTH + 1))
-        asking, unanswered = Signal(), Signal(range(_MOST_UNANSWERED + 1))
+        asking = Signal()
+        unanswered = _unanswered(m, asking, flagged(m, bus.bvalid), _MOST_UNANSWERED)
         arrived = flagged(m, self.i.valid & self.i.ready)
         m.d.sync += spare.eq(spare + Mux(asking, Cat(~burst.length, 1, 1), 0) + arrived)
         possible = bursts.o.valid & (spare > burst.length) & lengths.i.ready & ~unanswered[-1]
         m.d.sync += [
             asking.eq(possible & ~orders.stop & ~asking & ~bus.awvalid),
             bus.awvalid.eq(asking | bus.awvalid & ~bus.awready),
-            unanswered.eq(unanswered + asking - flagged(m, bus.bvalid)),
         ]
         with m.If(bus.bvalid & bus.bresp.any()):
             m.d.sync += orders.error.eq(1)

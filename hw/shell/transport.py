@@ -29,7 +29,7 @@ class TransferRegister(IntEnum):
 
 def transport_resources() -> Resources:
     """Counted by Yosys for the larger of the two forms. No design changes them."""
-    return Resources(lut=450, lutram=132)
+    return Resources(lut=409, lutram=132, carry4=46, carry_sites=122)
 
 
 class Transport(wiring.Component):

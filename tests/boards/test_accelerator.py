@@ -1,12 +1,14 @@
-"""The part of the driver that needs no board. The rest is tested in tests/sim/test_emulate.py."""
+"""The part of the driver that needs no board. The rest is tested in tests/sim/emulated."""
 
 import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from nnef_fpga.boards.driver import Codec
 from nnef_fpga.flow.folder.deploy import ports
+from nnef_fpga.flow.inputs import load_samples
 from nnef_fpga.quant import formats
 from nnef_fpga.quant.network import IntegerNetwork, Stream, View
 
@@ -101,3 +103,27 @@ def test_inputs_need_the_same_number_of_samples():
 def test_integers_taken_as_real_values_get_a_warning():
     with pytest.warns(UserWarning, match="codes=True"):
         codec(view("x", INT8, 1, 1, 1)).batches([[[1]]], False)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_values_on_another_scale_need_saturate(format):
+    x = codec(view("x", format, 2, 4, 4))
+    low, high = x.inputs["x"].limits
+    inside = low + np.random.default_rng(0).random((3, 2, 4, 4)) * (high - low)
+    x.batches(inside, False)
+    for wrong in (inside * 1000, (inside * 1000).astype(np.int32)):
+        with pytest.raises(ValueError, match=r"x holds .* far outside.* saturate=True"):
+            x.batches(wrong, False)
+    x.batches(inside * 1000, False, saturate=True)
+
+
+@pytest.mark.parametrize(("channels", "mode"), [(1, "RGB"), (3, "RGBA"), (3, "P")])
+@pytest.mark.parametrize("scaling", [{}, {"mean": 0.1, "std": 0.9}])
+def test_a_picture_is_the_sample_that_the_commands_read(tmp_path, channels, mode, scaling):
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 30, 4), np.uint8)
+    Image.fromarray(pixels).convert(mode).save(file := tmp_path / "picture.png")
+    unit = formats.ZeroPoint(np.zeros((1, 1, 1, 1), int), per_channel(1 / 255), 8, False, False)
+    x = view("x", unit, channels, 6, 8)
+    wanted = load_samples(file, {"x": x.shape}, formats={"x": unit}, **scaling)["x"][0]
+    found = codec(x).inputs["x"].picture(file, **scaling)
+    assert found.shape == wanted.shape and (found == wanted).all()

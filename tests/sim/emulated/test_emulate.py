@@ -1,12 +1,16 @@
 """The shipped driver on the real pynq, over the Verilog. The scenarios are in on_board.py."""
 
 import json
+import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tiny_models
 from cases import shared
+from command_line import cli
+from PIL import Image
 
 from nnef_fpga.boards.board import board_names
 from nnef_fpga.flow.commands.build import build
@@ -14,6 +18,7 @@ from nnef_fpga.flow.commands.emulate import emulate
 from nnef_fpga.flow.commands.run import run
 from nnef_fpga.quant.errors import InputError
 
+DEMO = Path(__file__).parents[3] / "flow/demo_model"
 PREDICT = "one_sample_a_long_batch_and_a_second_call"
 BUFFERS, CLOCK = "buffers_lie_where_the_shell_reaches", "the_clock_follows_from_the_timing"
 EVERYWHERE = [PREDICT, BUFFERS, CLOCK, "bus_errors", "a_stall", "an_interrupt"]
@@ -95,13 +100,23 @@ def test_conformance(tmp_path, case, scenarios):
     assert play(tmp_path, model, scenarios) == dict.fromkeys(scenarios, "")
 
 
-def test_the_notebook_runs_through(moved):
-    assert emulate(moved, ["jupyter", "execute", "--output=executed", "inference.ipynb"]) == 0
-    cells = json.loads((moved / "deploy/executed.ipynb").read_text())["cells"]
+def test_the_notebook_runs_through_and_classifies_a_picture(tmp_path):
+    built, digits = build(DEMO, tmp_path, board="pynq-z2", fps=tiny_models.FPS), "abcdefghij"
+    with np.load(DEMO / "test.npz") as test:
+        (sample,) = (array[0, 0] for array in test.values() if array.ndim == 4)
+    picture = Image.fromarray((sample * 255).astype(np.uint8)).resize((64, 64), Image.NEAREST)
+    picture.save(built.deploy / "picture.jpg")
+    (built.deploy / "classes.txt").write_text("\r\n".join(digits), "utf-8-sig")
+    (scores,) = run(built, built.deploy / "picture.jpg").outputs["logits"]
+
+    assert emulate(built, ["jupyter", "execute", "--output=executed", "inference.ipynb"]) == 0
+    cells = json.loads((built.deploy / "executed.ipynb").read_text())["cells"]
     outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    best = f"logits: {scores.max():9.4f}  {digits[scores.argmax()]}\n"
+    assert any("".join(output.get("text", "")).startswith(best) for output in outputs), outputs
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
     assert not [output for output in outputs if output.get("name") == "stderr"]
-    assert not list(moved.rglob("*.bit"))
+    assert not list(tmp_path.rglob("*.bit"))
 
 
 def test_the_status_is_the_commands(moved):
@@ -113,3 +128,16 @@ def test_the_status_is_the_commands(moved):
 def test_ending_emulate_ends_the_command(moved):
     program = "import os, time; os.kill(os.getppid(), 15); time.sleep(60)"
     assert emulate(moved, ["python", "-c", program]) == 128 + 15
+
+
+def test_a_folder_with_no_shell_is_told_how_to_get_one(moved, tmp_path):
+    old = shutil.copytree(moved, tmp_path / "my build")
+    design = json.loads((old / "design.json").read_text())
+    del design["shell"]
+    (old / "design.json").write_text(json.dumps(design))
+    (old / "deploy/inference.ipynb").write_text("mine")
+    with pytest.raises(InputError, match="too old") as refusal:
+        emulate(old, ["true"])
+    cli(*shlex.split(str(refusal.value).splitlines()[-1])[1:])
+    assert emulate(old, ["true"]) == 0
+    assert (old / "deploy/inference.ipynb").read_text() == "mine"
