@@ -47,14 +47,16 @@ class Tensor:
                 codes = np.floor(x / f["scale"] + 0.5) + f["zero_point"]
             elif self._kind == "min_max":
                 span = np.where(f["max"] > f["min"], f["max"] - f["min"], 1.0)
-                share = (np.clip(x, f["min"], f["max"]) - f["min"]) / span
-                codes = np.floor(share * (self.high - self.low) + 0.5) + self.low
+                above = np.clip(x, f["min"], f["max"]) - f["min"]
+                codes = np.floor(above * (self.high - self.low) / span + 0.5) + self.low
             elif self._kind == "logarithmic":
                 exponents = np.floor(np.log2(np.abs(x)) + 0.5)
                 codes = np.sign(x) * np.clip(exponents - f["least_exponent"] + 1, 1, self.high)
             else:
                 codes = np.floor(x + 0.5)
-        return np.clip(codes, self.low, self.high).astype(np.int32)
+        return np.clip(codes, self.low, self.high).astype(
+            np.int64 if self.high >> 31 > 0 else np.int32
+        )
 
     def dequantize(self, codes: np.ndarray | np.integer) -> np.ndarray:
         q, f = np.asarray(codes, np.float64), self._format
