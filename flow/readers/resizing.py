@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Operand, check_folding, check_shape
+from nnef_fpga.flow.readers.builder import Builder, Operand, Unsupported, check_folding, check_shape
 from nnef_fpga.quant import graph as ir
 
 Places = Sequence[Fraction]
@@ -18,12 +18,14 @@ Method = Literal["symmetric", "asymmetric", "aligned"]
 
 _METHODS: tuple[Method, ...] = ("symmetric", "asymmetric", "aligned")
 _FINEST_WEIGHT = 1 << 15
+_LONGEST_AXIS = 1 << 16
 _MOST_REPEATED = 1 << 25
 
 
 def places(method: Method, before: int, after: int) -> list[Fraction]:
     """Where `after` items sample `before`: by their centres, their starts, or with shared ends."""
-    check_folding([before, after])
+    if not 0 < after <= _LONGEST_AXIS:
+        raise Unsupported(f"it makes an extent of {after:,}, outside 1 to {_LONGEST_AXIS:,}")
     if method == "symmetric":
         return [Fraction((2 * n + 1) * before - after, 2 * after) for n in range(after)]
     if method == "aligned":

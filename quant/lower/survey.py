@@ -1,7 +1,7 @@
 """What a model holds and all that stands in its way, from its structure alone."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from nnef_fpga.quant import graph as g
@@ -76,6 +76,12 @@ def _advised(
 ) -> tuple[tuple[Problem, ...], tuple[str, ...]]:
     """The problems with their advice, and the outputs that come before all unsupported nodes."""
     failed = {problem.tensor for problem in problems if problem.kind == "unsupported"}
+    until = until_before(graph, failed, graph.outputs) if failed else ()
+    # Stopping before a tail that lacks formats spares a calibration, if it loses no layer.
+    flawed = {problem.tensor for problem in problems}
+    earlier = until_before(graph, flawed, graph.outputs) if failed and flawed != failed else ()
+    if earlier and _macs_until(graph, earlier) == _macs_until(graph, until):
+        failed, until = flawed, earlier
     once: dict[object, Problem] = {}
     for problem in problems:
         # A node of another format has one place, however many results and primitives it has.
@@ -85,7 +91,11 @@ def _advised(
         with_advice(graph, problem, failed) if len(failed) <= _MOST_ADVISED else problem
         for problem in once.values()
     )
-    return advised, until_before(graph, failed, graph.outputs) if failed else ()
+    return advised, until
+
+
+def _macs_until(graph: g.Graph, outputs: Sequence[str]) -> int:
+    return sum(_macs(graph, node) for node in Structure(graph, outputs).nodes)
 
 
 def _rows(graph: g.Graph) -> tuple[Row, ...]:

@@ -1,5 +1,6 @@
 """Walks a model's operators in order, and follows those that call other subgraphs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -38,7 +39,8 @@ OPERATORS = tuple(sorted([*_RULES, *CALLS]))
 _ON_CODES = {*layout.MOVES, *layers.ON_CODES}
 _MOST_CALLED_OPERATORS = 50_000
 _DEEPEST_CALL = 16
-_SURPRISING_ITEMS = 1 << 22
+_SURPRISING_ITEMS = 1 << 18
+"""Old files declare stale shapes, but a large tensor far beyond its own is a sign of damage."""
 _COMPILED = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "the Ethos-U"}
 
 
@@ -140,9 +142,8 @@ class _Walk:
     def _typed(self, call: Call, tensor: Tensor, value: Operand) -> Operand:
         """The value as `tensor` holds it."""
         tensors.check_type(tensor)
-        usual = abs(int(np.prod(tensor.shape, dtype=object)))
-        fixed = tensor.shape and not self._shapes and not self._depth
-        if fixed and value.size > max(usual * 16, _SURPRISING_ITEMS):
+        declared = None if self._depth else self._result(tensor).shape
+        if declared and value.size > max(16 * math.prod(declared[:64]), _SURPRISING_ITEMS):
             raise Malformed(f"it makes {list(value.shape)}, not the declared {list(tensor.shape)}")
         if call.operator.kind in _ON_CODES and _differ(source := call.declared(0), tensor):
             value = arithmetic.as_meant(call, arithmetic.as_stored(call, value, source), tensor)

@@ -124,6 +124,61 @@ def causal_by_batches(net):
     net.op("BATCH_TO_SPACE_ND", [rows, [4], [[0, 0]]], net.y())
 
 
+def unary(kind, *constants, result=(4 / 128, -5), **settings):
+    def make(net):
+        scale, zero = (2**-15, 0) if net.dtype == "i2" else result
+        net.op(kind, [net.x(), *constants], [net.tensor((), net.dtype, scale, zero)], **settings)
+
+    make.__name__ = kind
+    return make
+
+
+def binary(kind, reach, shape=IMAGE, **settings):
+    def make(net):
+        net.op(kind, [net.x(), net.input(shape, **net.format())], net.y(reach), **settings)
+
+    make.__name__ = kind
+    return make
+
+
+def prelu(net):
+    slopes = net.constant(net.rng.integers(-50, 90, (6, 8, 4), "i1"), scale=0.01)
+    net.op("PRELU", [net.x(), slopes], net.y())
+
+
+def position_embedding(net):
+    table = net.constant(net.rng.integers(-99, 99, IMAGE, "i1"), scale=0.013, zero=3)
+    net.op("ADD", [net.x(), table], net.y(5), "Add")
+
+
+def product_with_a_constant(net):
+    weights = net.constant(net.rng.integers(-99, 99, (4, 5), "i1"), scale=0.005)
+    net.op("BATCH_MATMUL", [net.x(), weights], net.y(), "BatchMatMul")
+
+
+SQUASHING = [
+    unary("SOFTMAX", result=(1 / 256, -128), options="Softmax", beta=0.7),
+    unary("LOGISTIC", result=(1 / 256, -128)),
+    unary("TANH", result=(1 / 128, 0)),
+]
+OTHERS = [
+    *SQUASHING,
+    unary("LOG_SOFTMAX", result=(1 / 16, 127)),
+    unary("L2_NORMALIZATION", result=(1 / 128, 0), options="L2Norm"),
+    unary("GELU", options="Gelu"),
+    *map(unary, ("ABS", "ELU", "EXP", "RELU_N1_TO_1")),
+    unary("SUM", [2], result=(0.2, 0), options="Reducer"),
+    unary("REDUCE_MAX", [3], options="Reducer"),
+    unary("MIRROR_PAD", [[0, 0], [1, 2], [2, 1], [0, 0]], options="MirrorPad"),
+    unary("DEPTH_TO_SPACE", options="DepthToSpace", blockSize=2),
+    binary("SQUARED_DIFFERENCE", 40, (1, 6, 8, 1)),
+    binary("MAXIMUM", 4),
+    binary("CONCATENATION", 4, options="Concatenation", axis=1),
+    prelu, position_embedding, product_with_a_constant, bilinear, hard_swish, dilated_by_batches,
+    causal_by_batches,
+]  # fmt: skip
+
+
 def saved(folder, make, dtype="i1"):
     make(net := Quantized(dtype))
     return net.save(folder)
@@ -157,7 +212,7 @@ EVERY_TYPE = [
     ("make", "dtype"),
     [
         *((make, dtype) for make in EVERY_TYPE for dtype in ("i1", "u1", "i2")),
-        *((make, "i1") for make in (bilinear, hard_swish, dilated_by_batches, causal_by_batches)),
+        *((make, "i1") for make in OTHERS),
     ],
 )
 def test_an_operator_is_within_one_code_of_litert(tmp_path, make, dtype):
@@ -169,6 +224,11 @@ def test_layouts_and_batches_of_phases_move_no_data(tmp_path, make):
     network = lower(readers.read(saved(tmp_path, make)))
     computing = [layer for layer in network.layers if not isinstance(layer, layers.Reshape)]
     assert [type(layer) for layer in computing] == [layers.Conv]
+
+
+@pytest.mark.parametrize("make", SQUASHING)
+def test_a_function_of_sixteen_bits_is_as_near_as_literts_tables_are(tmp_path, make):
+    assert codes_apart(saved(tmp_path, make, "i2")) <= 8
 
 
 def test_a_resize_at_any_ratio_needs_no_matrix_engine(tmp_path):
