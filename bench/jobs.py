@@ -136,8 +136,9 @@ def all_jobs() -> list[Job]:
             "resnet18",
             "tiled",
             "resnet18",
-            steps=_COUNTED,
+            steps=("build", "agreement", "simulate", "synth"),
             limits={"interval_cycles": 10e6, "build_seconds": 300, "build_megabytes": 4000},
+            floors={"float_same_top_class": 0.95},
         ),
         Job("wide-image", "tiled", networks.WIDE_IMAGE),
         Job(
@@ -162,6 +163,13 @@ def all_jobs() -> list[Job]:
         *(Job(f"chain-{n}", "scale", networks.chain(n), steps=("build",)) for n in (125, 500)),
         *(Job(f"{case.parent.name}/{case.name}", "conformance", case) for case in cases),
         *map(_exported, [*exported, *sorted(EXPORTERS.glob("*/model.nnef.tgz"))]),
+        Job(
+            "mobilenet-v2-run",
+            "scale",
+            ZOO / "mobilenet-v2" / "model.tflite",
+            steps=("reference",),
+            limits={"run_seconds_a_frame": 1},
+        ),
         *(_source(ZOO / name / "model.onnx") for name in ("resnet8-qdq", "tfc-2w2a")),
         *(
             _source(ONNX / name / "model.onnx")

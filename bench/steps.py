@@ -81,12 +81,20 @@ def build(bench: Bench) -> Figures:
     figures |= {key: result[key] for key in ("design_hash", "clock_mhz", "ddr_bytes", "strips")}
     figures["macs"] = result["strips"] * sum(each["macs"] for each in result["layers"].values())
     figures["may_differ"] = bool(result["notes"])
-    if (bench.work / "source.json").exists():
-        source = json.loads((bench.work / "source.json").read_text())
-        figures["float_comparison"] = {
-            key: source[key] for key in source.keys() - {"model", "inputs"}
-        }
     return figures | {"build_seconds": result["seconds"], "build_megabytes": result["megabytes"]}
+
+
+def agreement(bench: Bench) -> Figures:
+    """ResNet-18 against its float self, as `resnet18.py` measured it when it made the model."""
+    measured = json.loads((bench.model.parents[1] / "source.json").read_text())
+    return {f"float_{key}": measured[key] for key in measured.keys() - {"model", "inputs"}}
+
+
+def reference(bench: Bench) -> Figures:
+    """The whole of `run`, from start-up, over the case's frames."""
+    result = _command("run", bench.model, "--input", bench.inputs)
+    frames = len(bench.first_input)
+    return {"run_frames": frames, "run_seconds_a_frame": round(result["seconds"] / frames, 2)}
 
 
 def simulate(bench: Bench) -> Figures:
@@ -147,7 +155,19 @@ def hls(bench: Bench) -> Figures:
 
 STEPS: dict[str, Callable[[Bench], Figures]] = {
     step.__name__: step
-    for step in (build, simulate, stall, logits, layers, emulate, synth, route, hls)
+    for step in (
+        build,
+        agreement,
+        reference,
+        simulate,
+        stall,
+        logits,
+        layers,
+        emulate,
+        synth,
+        route,
+        hls,
+    )
 }
 
 

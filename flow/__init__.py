@@ -11,6 +11,7 @@ from nnef_fpga.quant.errors import CheckError, InputError
 if TYPE_CHECKING:
     from nnef_fpga.flow.commands.bitstream import bitstream
     from nnef_fpga.flow.commands.build import build
+    from nnef_fpga.flow.commands.compare import compare
     from nnef_fpga.flow.commands.convert import convert
     from nnef_fpga.flow.commands.demo import demo
     from nnef_fpga.flow.commands.emulate import emulate
@@ -27,6 +28,7 @@ __all__ = [
     "InputError",
     "bitstream",
     "build",
+    "compare",
     "convert",
     "demo",
     "emulate",

@@ -46,10 +46,16 @@ def evaluate(graph: g.Graph, inputs: Mapping[str, Reals]) -> Values:
 
 
 def batches(
-    graph: g.Graph, inputs: Mapping[str, Reals], size: int | None = None
+    graph: g.Graph,
+    inputs: Mapping[str, Reals],
+    size: int | None = None,
+    settle: Callable[[g.Tensor, Reals], Reals] | None = None,
 ) -> Iterator[Values]:
-    """Every tensor of the graph, for `size` samples at a time."""
-    size = size or batch_size(graph)
+    """Every tensor of the graph, for `size` samples at a time.
+
+    `settle` gives the value that a tensor holds, from the exact one. By default it rounds.
+    """
+    size, settle = size or batch_size(graph), settle or rounded
     held = {
         name: constant(tensor)[None] for name, tensor in graph.tensors.items() if tensor.constant
     }
@@ -58,11 +64,11 @@ def batches(
         for name in graph.inputs:
             tensor = graph.tensors[name]
             samples = np.asarray(inputs[name][start : start + size], np.float64)
-            values[name] = rounded(tensor, samples.reshape(-1, *tensor.shape))
+            values[name] = settle(tensor, samples.reshape(-1, *tensor.shape))
         for node in graph.nodes:
             output = graph.tensors[node.output]
             result = apply(node, output.shape, *(values[name] for name in node.inputs))
-            values[node.output] = rounded(output, result)
+            values[node.output] = settle(output, result)
             if isinstance(node.operation, g.Update):
                 held[node.inputs[0]] = rounded(graph.tensors[node.inputs[0]], values[node.output])
         yield values

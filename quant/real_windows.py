@@ -40,11 +40,12 @@ def conv(op: g.Conv, shape: g.Shape, x: Reals, filters: Reals) -> Reals:
     x = pad(x, op.window.padding, op.window.border, 0.0)
     spatial = tuple(range(3, x.ndim))
     spans = [(k - 1) * d + 1 for k, d in zip(op.window.size, op.window.dilation, strict=True)]
-    windows = sliding_window_view(x, spans, spatial)[
+    kept: _Index = (
         ...,
         *(slice(0, n * s, s) for n, s in zip(shape[2:], op.window.stride, strict=True)),
         *(slice(None, None, d) for d in op.window.dilation),
-    ]
+    )
+    windows = sliding_window_view(x, spans, spatial)[kept]
     # As [sample, batch, group, channel, *tap, *position]: one matrix product a group.
     windows = np.moveaxis(windows, spatial, range(-len(spatial), 0))
     windows = windows.reshape(*x.shape[:2], op.groups, -1, *windows.shape[3:])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from nnef_fpga.flow.cli import checks, designs, machine, models, streams, terminal
+from nnef_fpga.flow.cli import checks, compare, designs, machine, models, streams, terminal
 
 app = typer.Typer(
     name="nnef-fpga",
@@ -21,6 +21,7 @@ for _command in (
     models.run,
     models.convert,
     models.quantize,
+    compare.compare,
     designs.build,
     checks.simulate,
     checks.synth,

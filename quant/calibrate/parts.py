@@ -19,6 +19,7 @@ Indices = NDArray[np.int64]
 _BAND_RATIO = 6
 """Indices get a scale of their own where a gap of this ratio parts them from all larger ones."""
 
+_AFFINE = [g.Elementwise(function) for function in ("add", "sub", "mul", "div")]
 _MOST_BANDS = 4
 _MOST_PARTS = 8
 """More pieces than this are repeats of one quantity, such as the steps of a sequence."""
@@ -125,7 +126,7 @@ def _channel_axes(graph: g.Graph, node: g.Node | None) -> set[int]:
     """The axes along which a node's constants can give each index a unit of its own."""
     if node in (found := products(graph)):
         return {found[node].output_axis}
-    if node is None or node.operation not in map(g.Elementwise, ("add", "sub", "mul", "div")):
+    if node is None or node.operation not in _AFFINE:
         return set()
     shapes = (graph.tensors[name].shape for name in fixed(graph).intersection(node.inputs))
     return next((axes for axes in map(varying_axes, shapes) if len(axes) == 1), set())

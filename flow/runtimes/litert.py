@@ -1,0 +1,95 @@
+"""A TFLite model in LiteRT's reference kernels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from numpy.typing import NDArray
+
+from nnef_fpga.flow.readers.tflite import tensor_names
+from nnef_fpga.flow.runtimes.source import Request, Source, Step, Trace, blaming
+from nnef_fpga.quant.formats import Reals
+
+_NAME = "LiteRT"
+_FLOATS = schema.TensorType.FLOAT16, schema.TensorType.FLOAT32, schema.TensorType.FLOAT64
+
+
+def open_source(request: Request) -> Source:
+    names = tensor_names(request.path)
+    with blaming(request.path, _NAME):
+        model = schema.ModelT.InitFromPackedBuf(request.path.read_bytes(), 0)
+        main = model.subgraphs[0]
+        inputs = {names[index]: int(index) for index in main.inputs}
+        request.require_ports(inputs, [names[index] for index in _made(main)])
+        _cut(model, [names.index(name) for name in request.outputs])
+        content = _packed(model)
+    wanted = inputs | {names[i]: i for i in _made(main) if names[i] in request.names}
+
+    def start() -> Step:
+        interpreter = Interpreter(
+            model_content=content,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+            experimental_preserve_all_tensors=True,
+        )
+        for name, index in inputs.items():
+            interpreter.resize_tensor_input(index, request.inputs[name])
+        interpreter.allocate_tensors()
+        details = {each["index"]: each for each in interpreter.get_tensor_details()}
+
+        def step(sample: Trace) -> Trace:
+            for name, index in inputs.items():
+                interpreter.set_tensor(index, _items(details[index], sample[name]))
+            interpreter.invoke()
+            return {n: _reals(details[i], interpreter.get_tensor(i)) for n, i in wanted.items()}
+
+        return step
+
+    quantized = {name for name, index in wanted.items() if main.tensors[index].type not in _FLOATS}
+    return Source(request, _NAME, quantized, start)
+
+
+def _made(subgraph: Any) -> list[int]:
+    return [int(index) for operator in subgraph.operators or () for index in operator.outputs]
+
+
+def _cut(model: Any, outputs: list[int]) -> None:
+    """Drops the operators that no output needs, such as a custom one that LiteRT lacks."""
+    main = model.subgraphs[0]
+    if set(outputs) != set(main.outputs):
+        needed, kept = set(outputs), []
+        for operator in reversed(main.operators):
+            if needed.intersection(operator.outputs):
+                needed.update(operator.inputs)
+                kept.append(operator)
+        main.operators, main.outputs, model.signatureDefs = kept[::-1], outputs, None
+
+
+def _packed(model: Any) -> bytes:
+    for tensor in model.subgraphs[0].tensors:
+        # Old converters give a bias its filter's axis, which TFLite Micro ignores.
+        if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
+            tensor.quantization.quantizedDimension = 0
+    builder = flatbuffers.Builder(0)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _grid(detail: Mapping[str, Any]) -> tuple[float, int]:
+    """A tensor's scale and zero point. Floats and plain integers stand for themselves."""
+    scale, zero_point = detail["quantization"]
+    return (scale, zero_point) if scale and np.issubdtype(detail["dtype"], np.integer) else (1.0, 0)
+
+
+def _items(detail: Mapping[str, Any], reals: Reals) -> NDArray[Any]:
+    if np.issubdtype(detail["dtype"], np.integer):
+        (scale, zero_point), limits = _grid(detail), np.iinfo(detail["dtype"])
+        reals = np.clip(np.floor(reals / scale + 0.5) + zero_point, limits.min, limits.max)
+    return np.ascontiguousarray(reals, detail["dtype"])
+
+
+def _reals(detail: Mapping[str, Any], items: NDArray[Any]) -> Reals:
+    scale, zero_point = _grid(detail)
+    return (items.astype(np.float64) - zero_point) * scale
