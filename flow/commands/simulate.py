@@ -30,6 +30,7 @@ from nnef_fpga.hw.manifest import Beats, LayerPart
 from nnef_fpga.hw.plan import Entry
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork, Ints
+from nnef_fpga.quant.undefined import check_samples
 from nnef_fpga.sim import tools
 from nnef_fpga.sim.checking.comparison import Mismatch
 from nnef_fpga.sim.rtl import verilator
@@ -114,6 +115,7 @@ def simulate(
             std=std,
             progress=progress,
         )
+        check_samples(network, inputs)
     frames = len(next(iter(inputs.values())))
     found = BACKENDS[folder.summary.backend].simulate(folder, inputs, stall, progress)
     notes = _record(folder, found, frames, stall)
