@@ -24,12 +24,23 @@ def apply_rounding(rounding: net.Rounding, accumulators: Ints) -> Ints:
 
 def _apply_linear(linear: net.Linear, accumulators: Ints) -> Ints:
     """Floating point decides wherever its error bound allows, and integers decide the rest."""
-    low, high = np.array(linear.low), np.array(linear.high)
-    offset = np.array(linear.offset, dtype=np.float64)
-    product = accumulators.astype(np.float64) * np.array(linear.slope, dtype=np.float64)
-    error = (np.abs(product) + np.abs(offset)) * 2.0**-49
-    codes = np.clip(np.floor(product + offset - error), low, high).astype(np.int64)
-    doubtful = codes != np.clip(np.floor(product + offset + error), low, high)
+    slopes, offsets, low, high = (
+        np.array(column, dtype=np.float64)
+        for column in (linear.slope, linear.offset, linear.low, linear.high)
+    )
+    above = accumulators.astype(np.float64)
+    largest = max(above.max(initial=0), -above.min(initial=0))
+    errors = (largest * np.abs(slopes) + np.abs(offsets)) * 2.0**-49
+    above *= slopes
+    below = above + (offsets - errors)
+    above += offsets + errors
+    for bound in below, above:
+        np.floor(bound, out=bound)
+        np.maximum(bound, low, out=bound)
+        np.minimum(bound, high, out=bound)
+    codes, doubtful = below.astype(np.int64), below != above
+    if not doubtful.any():
+        return codes
     for channel in np.flatnonzero(doubtful.reshape(-1, len(low)).any(axis=0)):
         chosen = doubtful[..., channel]
         values, places = np.unique(accumulators[..., channel][chosen], return_inverse=True)

@@ -82,12 +82,11 @@ def from_codes(format: Format, codes: Ints) -> Known:
     if isinstance(format, Logarithmic):
         return replace(from_reals(formats.dequantize(format, codes)), formatted=True)
     grid, places = grid_of(format)
-    scale, zero = np.broadcast_arrays(grid.scale, grid.zero)
-    whole = nearest(zero)
+    whole = nearest(grid.zero)
     if max(abs(whole)) >= 2**WEIGHT_BITS:
         raise Refusal("has a format whose zero point lies too far from its codes")
-    shift = whole - zero
-    centred = np.asarray(codes - whole.astype(np.int64)[places])
+    scale, shift, zeros = np.broadcast_arrays(grid.scale, whole - grid.zero, whole.astype(np.int64))
+    centred = np.asarray(codes - zeros[places])
     group = np.broadcast_to(places, centred.shape)
     return Known(centred, group, scale, shift if shift.any() else None, formatted=True)
 

@@ -126,7 +126,8 @@ def _as_extremum(condition: Expression, yes: Expression, no: Expression) -> Expr
 
 def _with_constant(function: str, x: Ramp, constant: Column) -> Ramp:
     if function == "add":
-        return replace(x, offset=x.offset + constant, low=x.low + constant, high=x.high + constant)
+        low, high = (ends + constant if _clamps(ends) else ends for ends in (x.low, x.high))
+        return replace(x, offset=x.offset + constant, low=low, high=high)
     if function == "mul":
         times = np.frompyfunc(lambda bound, factor: factor and bound * factor, 2, 1)
         ends = times(x.low, constant), times(x.high, constant)
@@ -134,6 +135,11 @@ def _with_constant(function: str, x: Ramp, constant: Column) -> Ramp:
         return replace(x, slope=x.slope * constant, offset=x.offset * constant, low=low, high=high)
     limit = np.maximum if function == "max" else np.minimum
     return replace(x, low=limit(x.low, constant), high=limit(x.high, constant))
+
+
+def _clamps(ends: Column) -> bool:
+    """Whether these clamp any channel. An infinite end is the same after a shift."""
+    return not all(isinstance(end, float) for end in ends)
 
 
 def terms(expression: Expression) -> list[Expression]:

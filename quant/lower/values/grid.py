@@ -75,7 +75,7 @@ def grid_of(format: ZeroPoint | MinMax) -> tuple[Grid, Ints]:
     low, high = code_range(format)
     if isinstance(format, ZeroPoint):
         first, second = np.broadcast_arrays(format.scale, format.zero_point)
-        scale, zero = column(first), column(second)
+        scale, zero = column(compact(first.ravel())), column(compact(second.ravel()))
     else:
         first, second = np.broadcast_arrays(format.min, format.max)
         scale = (column(second) - column(first)) / max(high - low, 1)

@@ -16,7 +16,9 @@ Column = NDArray[Any]
 
 
 def number(value: Any) -> Number:
-    return value if isinstance(value, float) and not math.isfinite(value) else Fraction(value)
+    if type(value) is Fraction or (isinstance(value, float) and not math.isfinite(value)):
+        return value
+    return Fraction(value)
 
 
 def column(values: ArrayLike | Fraction | Iterable[Number]) -> Column:
