@@ -1,1 +1,4 @@
-"""Where it runs: board files, the Vivado script, the PYNQ driver and the notebook."""
+"""Where it runs: board files, the Vivado script, the PYNQ driver and the notebook.
+
+May import: boards.driver.
+"""

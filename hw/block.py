@@ -206,7 +206,7 @@ class Circuit(ABC, Generic[L]):
     # Tiles.
 
     def weight_bytes(self) -> int:
-        """About what the weights take on chip. Many make the planner ask for `streamed_folds`."""
+        """The size of the weights that could stream, by which the planner decides to try that."""
         return 0
 
     def row_bytes(self) -> int:

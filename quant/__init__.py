@@ -1,1 +1,4 @@
-"""What numbers must come out: graphs, formats, lowering to integers, the reference."""
+"""What numbers must come out: graphs, formats, lowering to integers, the reference.
+
+May import: nothing.
+"""

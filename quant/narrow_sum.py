@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 from math import ceil, floor, lcm, prod
 
 import numpy as np
@@ -35,7 +36,8 @@ def narrow_sum(layer: Add) -> Add:
             strict=True,
         )
     ]
-    found = {channel: _fit(layer.inputs, *channel) for channel in set(channels)}
+    ranges = tuple(Stream("", 1, 1, 1, stream.low, stream.high) for stream in layer.inputs)
+    found = {channel: _fit(ranges, *channel) for channel in set(channels)}
     lines = [found[channel] for channel in channels]
     shift = max(line[0] for line in lines)
     multipliers = [[factor << (shift - own) for factor in factors] for own, factors, _ in lines]
@@ -53,6 +55,7 @@ def _bits(inputs: Sequence[Stream], factors: Sequence[int]) -> int:
     return sum(abs(f) << s.bits for f, s in zip(factors, inputs, strict=True)).bit_length()
 
 
+@lru_cache(maxsize=1 << 12)  # The planner asks again for each width of strips.
 def _fit(inputs: Sequence[Stream], weights: Sequence[int], rounding: Linear) -> Line:
     slopes = [weight * rounding.slope[0] for weight in weights]
     bounded = _by_error_bound(inputs, slopes, rounding.offset[0])

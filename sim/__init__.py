@@ -1,1 +1,4 @@
-"""Does the circuit agree: Verilator, cocotb, Yosys and the emulated board."""
+"""Does the circuit agree: Verilator, cocotb, Yosys and the emulated board.
+
+May import: quant.
+"""

@@ -1,4 +1,7 @@
-"""Reading and writing NNEF 1.0.5."""
+"""Reading and writing NNEF 1.0.5.
+
+May import: flow, flow.nnef.files, flow.nnef.meaning, flow.nnef.syntax, quant.
+"""
 
 from nnef_fpga.flow.nnef.reader import model_files, read, read_files
 from nnef_fpga.flow.nnef.writer import write_files

@@ -6,7 +6,7 @@ May import: flow, flow.inputs, hw, quant, boards.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -15,6 +15,7 @@ from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.edited import completed, without_effect
 from nnef_fpga.flow.planner.estimate import estimate, total_resources
+from nnef_fpga.flow.planner.options import Catalogue, remembering
 from nnef_fpga.flow.planner.program import size
 from nnef_fpga.flow.planner.search import SLOWEST_CYCLES, Fit, Search
 from nnef_fpga.hw.block import Circuits, Resources
@@ -40,11 +41,17 @@ class _Tiling:
     network: IntegerNetwork
     strips: Strips | None
     circuits: Circuits
+    catalogues: Mapping[str, Catalogue]
 
     @staticmethod
-    def of(network: IntegerNetwork, width: int | None) -> "_Tiling":
+    def of(network: IntegerNetwork, width: int | None, ddr: Ddr) -> "_Tiling":
         part, strips = cut(network, width) if width else (network, None)
-        return _Tiling(part, strips, circuits(part))
+        made = circuits(part)
+        catalogues = {
+            name: Catalogue(remembering(circuit, "resources", "ddr_bytes", answers=64), ddr)
+            for name, circuit in made.items()
+        }
+        return _Tiling(part, strips, made, catalogues)
 
     @property
     def count(self) -> int:
@@ -109,7 +116,7 @@ def plan(
 
 def _edited(network: IntegerNetwork, given: Plan, ddr: Ddr) -> tuple[_Tiling, dict[str, LayerPlan]]:
     try:
-        tiling = _Tiling.of(network, given.strip_width)
+        tiling = _Tiling.of(network, given.strip_width, ddr)
     except InputError as error:
         raise InputError(f"The plan's entry strip_width cannot be built. {error}") from None
     layers, raised = completed(given, tiling.circuits, ddr)
@@ -135,7 +142,7 @@ def _searched(
     )
     room = _with_logic_scaled(room, _LOGIC_SHARE)
     on_chip_bytes = budget.bram36 * _BRAM36_BYTES + min(budget.lut, budget.lutram) * 4
-    tiling = whole = _Tiling.of(network, None)
+    tiling = whole = _Tiling.of(network, None, ddr)
     weight_bytes = sum(circuit.weight_bytes() for circuit in whole.circuits.values())
     searches: dict[_Tiling, Search] = {}
 
@@ -144,8 +151,8 @@ def _searched(
 
         Before its tiles are traded, a design may be `slowdown_allowed` times too slow.
         """
-        for streaming in (False, True)[weight_bytes > on_chip_bytes / 2 :]:
-            search = Search(tiling.circuits, room, ddr=ddr, streaming=streaming)
+        for streaming in (False, True)[weight_bytes > on_chip_bytes / 2 : 1 + bool(weight_bytes)]:
+            search = Search(tiling.catalogues, room, ddr=ddr, streaming=streaming)
             limit = (most_cycles if cycles is None else cycles) // tiling.count
             if cycles is not None:
                 fit = search.smallest(limit)
@@ -163,9 +170,14 @@ def _searched(
             candidates = list(_strip_widths(network))
         except InputError as error:
             candidates, uncut = [], f" {error}"
+        if candidates and not best:
+            # Strips save only memory, and the narrowest save the most.
+            narrowest = _Tiling.of(network, candidates[-1], ddr).catalogues
+            searched = (Search(narrowest, room, ddr=ddr, streaming=each) for each in (False, True))
+            candidates *= any(search.might_fit() for search in searched)
         misses = 0
         for width in candidates:
-            narrow = _Tiling.of(network, width)
+            narrow = _Tiling.of(network, width, ddr)
             limit = best.interval_cycles * tiling.count * _WORTH_STRIPS if best else SLOWEST_CYCLES
             fit = attempt(narrow, int(limit), slowdown_allowed=2 if best and best.retiled else 1)
             if fit and best and cycles is not None:
@@ -180,7 +192,7 @@ def _searched(
     if best and cycles is None:
         best = searches[tiling].with_less_latency(best)
     elif cycles is None:
-        nearest = Search(whole.circuits, room, ddr=ddr, streaming=True).nearest()
+        nearest = Search(whole.catalogues, room, ddr=ddr, streaming=True).nearest()
         if not (nearest and nearest.fits):
             raise InputError(_too_large(whole, nearest, budget, ddr) + uncut)
         best = nearest

@@ -1,7 +1,9 @@
 """The few ways to build each layer that can be part of a best plan."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import product
 from math import ceil
 from typing import Any
@@ -52,6 +54,14 @@ def from_vector(amounts: np.ndarray) -> Resources:
     """The inverse of `vector`, with all sites counted as LUTs."""
     sites, lutram, dsp, bram36, carry4, uram = amounts
     return Resources(sites, lutram, ceil(dsp), bram36, carry4, ceil(uram))
+
+
+def remembering(circuit: Circuit[Any], *methods: str, answers: int) -> Circuit[Any]:
+    """A copy of `circuit` that keeps the latest `answers` of each of these methods."""
+    twin = copy(circuit)
+    for method in methods:
+        setattr(twin, method, lru_cache(answers)(getattr(circuit, method)))
+    return twin
 
 
 def variants(circuit: Circuit[Any], fold: Fold, ddr: Ddr) -> list[Option]:

@@ -22,7 +22,7 @@ from nnef_fpga.flow.planner.options import Catalogue, Option, from_vector, varia
 from nnef_fpga.flow.planner.program import Latency, Solution, choose, might_fit
 from nnef_fpga.flow.planner.schedule import Buffers, lag_cycles
 from nnef_fpga.flow.planner.tiles import retiled
-from nnef_fpga.hw.block import Circuits, Resources
+from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.emit.top import overhead_resources
 from nnef_fpga.hw.parts.edge import links
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
@@ -59,12 +59,14 @@ class Fit:
 
 
 class Search:
-    """Weights stay on chip unless `streaming`."""
+    """Weights stay on chip unless `streaming`. Searches of one network share its `catalogues`."""
 
-    def __init__(self, circuits: Circuits, budget: Resources, *, ddr: Ddr, streaming: bool) -> None:
-        self._circuits, self._budget = circuits, budget
+    def __init__(
+        self, catalogues: Mapping[str, Catalogue], budget: Resources, *, ddr: Ddr, streaming: bool
+    ) -> None:
+        self._circuits = {name: catalogue.circuit for name, catalogue in catalogues.items()}
+        self._catalogues, self._budget = catalogues, budget
         self._ddr, self._streaming = ddr, streaming
-        self._catalogues = {name: Catalogue(circuit, ddr) for name, circuit in circuits.items()}
         self._options: dict[int, dict[Hashable, list[Option]]] = {}
         # What the options' own costs leave out, which is learnt by trying: FIFOs, mostly.
         self._reserve = overhead_resources(int(streaming))
@@ -132,12 +134,12 @@ class Search:
 
     def _shortest_interval(self, too_fast: int, most_cycles: int) -> Solution | None:
         """Bisects on the relaxed program, then slows down until whole options fit."""
-        if not self._might_fit(most_cycles):
+        if not self.might_fit(most_cycles):
             return None
         interval = most_cycles
         while interval > max(too_fast * _PRECISION, too_fast + 1):
             middle = max(min(isqrt(interval * too_fast), too_fast * _MOST_GROWTH), too_fast + 1)
-            if self._might_fit(middle):
+            if self.might_fit(middle):
                 interval = middle
             else:
                 too_fast = middle
@@ -215,7 +217,8 @@ class Search:
     def _room(self) -> Resources:
         return from_vector(np.maximum(vector(self._budget - self._reserve), 0))
 
-    def _might_fit(self, interval: int) -> bool:
+    def might_fit(self, interval: int = SLOWEST_CYCLES) -> bool:
+        """A quick test, which is false only if no design with this interval fits."""
         traffic = self._ddr.bytes_per_cycle * interval
         return interval > 0 and might_fit(self._groups(interval), self._room(), traffic)
 

@@ -5,15 +5,14 @@ sees neither, so this local search sizes all buffers anew for each change that i
 """
 
 from collections.abc import Iterator, Mapping
-from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import cycle
 from math import exp, log
 from typing import Any, get_args
 
 from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.estimate import size_buffers, steady_cycles, total_resources
+from nnef_fpga.flow.planner.options import remembering
 from nnef_fpga.hw.block import Circuit, Circuits, Resources
 from nnef_fpga.hw.parts.edge import Edge, links
 from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
@@ -21,7 +20,7 @@ from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
 _LUTS_A_DSP, _CARRY4S_A_DSP, _LUTS_A_BRAM36 = 75, 20, 600
 _MOST_WORK = 150_000_000  # Pixels scheduled: about a minute.
 _PIXELS_A_LAYER = 2_000  # What a layer costs to schedule, whatever its size.
-_MOST_KEPT_PIXELS = 1 << 16  # The timings of larger images take too much memory to keep.
+_MOST_KEPT_PIXELS = 1 << 16
 _BUSIEST = 0.7  # The share of the interval that a streamed layer may work.
 _MEMORY_PRICE = 2  # At the budget, a percent of the memory is worth so many of the interval.
 _PRICE_SCALE = 0.01  # Each such share of the budget multiplies that price by e.
@@ -50,7 +49,7 @@ def retiled(
     effort: float = 1,
 ) -> list[Mapping[str, Fold]]:
     """Variations of `folds` that are likely to fit, each slower and smaller than the last."""
-    circuits = {name: _remembering(circuit) for name, circuit in circuits.items()}
+    circuits = {name: _remembering_timings(circuit) for name, circuit in circuits.items()}
 
     def trial(folds: Mapping[str, Fold]) -> _Trial:
         used = _resources(circuits, folds, ddr)
@@ -79,15 +78,11 @@ def retiled(
     return [each.folds for each in front]
 
 
-def _remembering(circuit: Circuit[Any]) -> Circuit[Any]:
-    """A copy that keeps its latest answers, since each try changes few layers."""
-    twin = copy(circuit)
-    small = all(
-        s.pixels <= _MOST_KEPT_PIXELS for s in (*circuit.layer.inputs, circuit.layer.output)
-    )
-    for method in ("cycles", "ddr_bytes", "resources", *["timing"] * small):
-        setattr(twin, method, lru_cache(maxsize=16)(getattr(circuit, method)))
-    return twin
+def _remembering_timings(circuit: Circuit[Any]) -> Circuit[Any]:
+    """Each try changes few layers. The timings of a large image take too much memory to keep."""
+    streams = *circuit.layer.inputs, circuit.layer.output
+    small = all(stream.pixels <= _MOST_KEPT_PIXELS for stream in streams)
+    return remembering(circuit, "timing", answers=16) if small else circuit
 
 
 def _memory(resources: Resources) -> float:

@@ -1,4 +1,7 @@
-"""`report.html`: a design on one page that needs neither a network nor a script."""
+"""`report.html`: a design on one page that needs neither a network nor a script.
+
+May import: flow, flow.backends, flow.folder, hw.
+"""
 
 import json
 from dataclasses import dataclass

@@ -1,1 +1,4 @@
-"""The hls4ml back end: an integer network as a Vitis HLS project."""
+"""The hls4ml back end: an integer network as a Vitis HLS project.
+
+May import: hw, quant.
+"""

@@ -3,6 +3,8 @@
 `walk` visits the nodes. Each tensor becomes a `value.Value`: an exact function of streams
 (`expression`) and a place in their frames (`layout`). Layers appear only where they must: for a sum
 of products, where a format rounds (`rounding`), and where an order must change (`routing`).
+
+May import: quant, quant.lower.operations, quant.lower.values.
 """
 
 from collections.abc import Mapping, Sequence
