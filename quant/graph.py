@@ -145,6 +145,13 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class Gather:
+    """Inputs: a table, and indices along its `axis` that are not constant."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
 class Concat:
     axis: int
 
@@ -191,7 +198,7 @@ class Unsupported:
 
 Operation = (
     Elementwise | Conv | Deconv | Pool | Debox | LinearUpsample | Reduce | MatMul | Reshape
-    | Transpose | Slice | Concat | Pad | Tile | Softmax | Update | Custom | Unsupported
+    | Transpose | Slice | Gather | Concat | Pad | Tile | Softmax | Update | Custom | Unsupported
 )  # fmt: skip
 
 

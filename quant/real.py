@@ -144,6 +144,8 @@ def _apply(node: g.Node, shape: g.Shape, *inputs: Reals) -> Any:
             return x.transpose(0, *_past_samples(axes))
         case g.Slice(ranges):
             return x[:, *map(_as_slice, ranges)]
+        case g.Gather(axis):
+            return _gather(node, axis, *inputs)
         case g.Concat(axis):
             count = max(map(len, inputs))
             parts = [np.broadcast_to(y, (count, *y.shape[1:])) for y in inputs]
@@ -179,6 +181,19 @@ def _as_slice(indices: range) -> slice:
     if not indices:
         return slice(0)
     return slice(indices.start, indices.stop if indices.stop >= 0 else None, indices.step)
+
+
+def _gather(node: g.Node, axis: int, tables: Reals, indices: Reals) -> Any:
+    rows = tables.shape[axis + 1]
+    if len(wrong := indices[(indices < 0) | (indices >= rows) | (indices % 1 != 0)]):
+        raise InputError(
+            f"{node.position}: {node.inputs[1].lstrip('%')} holds {wrong[0]:g}, but its indices "
+            f"are the whole numbers from 0 to {rows - 1}."
+        )
+    return [
+        tables[n % len(tables)].take(indices[n % len(indices)].astype(np.int64), axis)
+        for n in range(max(len(tables), len(indices)))
+    ]
 
 
 def _past_samples(axes: g.Shape) -> g.Shape:

@@ -100,6 +100,8 @@ class Tensor:
             )
         if x.dtype.kind == "f" and np.isnan(x).any():
             raise ValueError(f"{self.name} holds a NaN, which has no code.")
+        if self._kind == "integer" and ((x < self.low) | (x > self.high) | (x % 1 != 0)).any():
+            raise ValueError(f"{self.name} takes the whole numbers {self.low}..{self.high}.")
         if codes and x.dtype.kind == "f" and (x != np.floor(x)).any():
             raise ValueError(f"{self.name} holds fractions. For real values, leave out codes=True.")
         if codes and x.size and not self.low <= x.min() <= x.max() <= self.high:

@@ -1,7 +1,7 @@
 """Samples for a model's inputs, checked against their shapes and formats."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import permutations
 from typing import Any
 
@@ -20,7 +20,7 @@ from nnef_fpga.flow.inputs.arrays import (
 from nnef_fpga.flow.inputs.pictures import PerChannel, find_pictures, load_pictures
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.formats import Format, Reals, code_range, dequantize, quantize
+from nnef_fpga.quant.formats import Format, Reals, ZeroPoint, code_range, dequantize, quantize
 from nnef_fpga.quant.graph import Shape
 from nnef_fpga.quant.network import Ints, View
 
@@ -69,11 +69,17 @@ def load_samples(
     return samples
 
 
-def load_reals(source: Samples, shapes: Mapping[str, Shape], **how: Any) -> dict[str, Reals]:
-    """`load_samples` as real values. Integers get a warning, since they are usually codes."""
+def load_reals(
+    source: Samples, shapes: Mapping[str, Shape], *, whole: Container[str] = (), **how: Any
+) -> dict[str, Reals]:
+    """`load_samples` as real values.
+
+    Integers get a warning, since they are usually codes, but for the inputs `whole`, whose codes
+    are their values.
+    """
     samples = load_samples(source, shapes, **how)
     for name, array in samples.items():
-        if array.dtype.kind in "iu":
+        if array.dtype.kind in "iu" and name not in whole:
             message = (
                 f"{place_of(source)}: {name} holds integers ({array.dtype}), which are taken as "
                 "real values. If they are codes, pass --codes."
@@ -91,7 +97,9 @@ def load_codes(
     if codes and not find_pictures(source):
         samples = load_samples(source, shapes, **how)
         return {view.name: _checked_codes(samples[view.name], view, place) for view in inputs}
-    reals = load_reals(source, shapes, formats={view.name: view.format for view in inputs}, **how)
+    formats = {view.name: view.format for view in inputs}
+    whole = [name for name, format in formats.items() if _is_whole(format)]
+    reals = load_reals(source, shapes, whole=whole, formats=formats, **how)
     return {view.name: _quantized(reals[view.name], view, place) for view in inputs}
 
 
@@ -175,6 +183,12 @@ def _remedy(shape: Shape, sample: Shape) -> str:
     return ""
 
 
+def _is_whole(format: Format | None) -> bool:
+    if isinstance(format, ZeroPoint):
+        return bool((format.scale == 1).all() and not format.zero_point.any())
+    return format is None
+
+
 def _code_range(view: View) -> tuple[int, int]:
     return code_range(view.format) if view.format else (view.stream.low, view.stream.high)
 
@@ -196,5 +210,11 @@ def _checked_codes(array: NDArray[Any], view: View, place: str) -> Ints:
 
 def _quantized(reals: Reals, view: View, place: str) -> Ints:
     if view.format is None:
-        return _checked_codes(reals, view, place)
+        low, high = _code_range(view)
+        if len(wrong := reals[(reals < low) | (reals > high) | (reals % 1 != 0)]):
+            raise InputError(
+                f"{place}: {view.name} holds {wrong[0]:g}, but its indices are the whole numbers "
+                f"from {low} to {high}."
+            )
+        return reals.astype(np.int64)
     return quantize(view.format, reals.reshape(-1, *view.shape)).reshape(reals.shape)

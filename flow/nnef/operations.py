@@ -95,7 +95,7 @@ TABLE: dict[str, tuple[Entry, ...]] = {
     "Shapes": (
         _entry("reshape squeeze unsqueeze transpose", _ORDER),
         _entry("slice split unstack tile", "A choice or repetition of pixels and channels."),
-        _entry("gather", "Slices. The indices must be constant."),
+        _entry("gather", "Slices if the indices are constant; a lookup if the table is."),
         _entry("concat stack", "A join of streams."),
         _entry("pad", "Part of the next window, or inserted pixels."),
     ),

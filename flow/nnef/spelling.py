@@ -104,6 +104,8 @@ def spell(operation: ir.Operation, before: Shape, after: Shape) -> Spelling:
             return "transpose", {"axes": list(axes)}
         case ir.Slice(ranges):
             return _slice(ranges, before)
+        case ir.Gather(axis):
+            return "gather", {"axis": axis}
         case ir.Concat(axis):
             return "concat", {"axis": axis}
         case ir.Pad(padding, border, value):

@@ -16,6 +16,7 @@ from nnef_fpga.flow.nnef.spelling import invocation, literal, spell, spell_forma
 from nnef_fpga.quant import formats
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.errors import InputError
+from nnef_fpga.quant.indices import unformatted_index_inputs
 
 _KEYWORDS = {
     *BUILTINS, "version", "extension", "fragment", "graph", "tensor", "true", "false", "for", "in",
@@ -95,9 +96,13 @@ class _Writer:
 
     def files(self) -> dict[str, bytes]:
         graph = self._graph
+        indices = unformatted_index_inputs(graph)
         for name in graph.inputs:
-            shape = list(graph.tensors[name].shape)
-            self._define(name, invocation("external<scalar>", [], {"shape": shape}))
+            shape, type = (
+                list(graph.tensors[name].shape),
+                "integer" if name in indices else "scalar",
+            )
+            self._define(name, invocation(f"external<{type}>", [], {"shape": shape}), type)
         for tensor in graph.tensors.values():
             if tensor.constant and (self._readers[tensor.name] or _is_identifier(tensor.name)):
                 self._constant(tensor)
@@ -197,6 +202,8 @@ class _Writer:
         result = "logical" if name in _LOGIC + _COMPARISONS else "scalar"
         if name in _GENERIC:
             result = types[0] = self._types[inputs[0]]
+        elif name == "gather":
+            types[1] = "integer"
         elif name == "select":
             types[0] = "logical"
         elif isinstance(operation, ir.Reduce) and name.startswith("arg"):

@@ -15,6 +15,7 @@ from nnef_fpga.flow.readers.builder import with_rank
 from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.formats import Format, MinMax, Reals, ZeroPoint
+from nnef_fpga.quant.indices import index_inputs
 from nnef_fpga.quant.lower import ports
 from nnef_fpga.quant.lower.structure import Structure
 from nnef_fpga.quant.lower.values import functions, layout
@@ -30,15 +31,17 @@ _CLAMPED_AFFINE = ("copy", "neg", "add", "sub", "mul", "div", "min", "max")
 def with_formatted_ends(graph: g.Graph) -> g.Graph:
     """The graph with those formats. A float model stays as it is."""
     nodes = Structure(graph, graph.outputs).nodes
-    graph = _with_input_formats(graph, nodes)
+    # The table, not the integer type, says which indices an input can hold.
+    indices = {name: replace(graph.tensors[name], format=None) for name in index_inputs(graph)}
+    graph = _with_input_formats(replace(graph, tensors={**graph.tensors, **indices}), nodes)
     weights = (
         graph.tensors[name]
         for node in nodes
-        if isinstance(node.operation, _PRODUCTS)
+        if isinstance(node.operation, (*_PRODUCTS, g.Gather))
         for name in node.inputs
     )
     coded = all(tensor.format or not tensor.constant for tensor in weights)
-    if coded and all(graph.tensors[name].format for name in graph.inputs):
+    if coded and all(graph.tensors[name].format or name in indices for name in graph.inputs):
         return _with_tail_formats(graph, nodes)
     return graph
 
@@ -216,6 +219,8 @@ def _with_tail_formats(graph: g.Graph, nodes: list[g.Node]) -> g.Graph:
 
 def _bounds(node: g.Node, shape: g.Shape, given: list[Interval | None]) -> Interval | None:
     """The least and the greatest value of each element, as one sample; None if unknown."""
+    if isinstance(node.operation, g.Gather) and given[0] is not None:
+        return np.full((1, *shape), given[0][0].min()), np.full((1, *shape), given[0][1].max())
     inputs = [interval for interval in given if interval is not None]
     if len(inputs) < len(given) or np.prod(shape) > layout.MAX_ELEMENTS:
         return None

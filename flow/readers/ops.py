@@ -244,9 +244,14 @@ def check_reflection(shape: Sequence[int], pairs: Sequence[Sequence[int]], borde
             raise Unsupported(f"a padding of {max(pair)} is more than {extent} items can reflect")
 
 
-def gather(b: Builder, x: Operand, indices: ArrayLike, axis: int) -> Operand:
-    """`np.take` with constant indices, as slices: one for each run of evenly spaced items."""
+def gather(b: Builder, x: Operand, indices: Handle | ArrayLike, axis: int) -> Operand:
+    """`np.take`. Constant indices become slices: one for each run of evenly spaced items."""
     axis = normalize_axis_index(axis, x.ndim)
+    if isinstance(indices, Handle):
+        if b.is_constant(x) and not b.is_constant(indices):
+            taken = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+            return b.node(ir.Gather(axis), [x, indices], taken)
+        indices = b.require(indices, "its table or its indices")
     places, extent = np.asarray(indices).astype(np.int64), x.shape[axis]
     if ((places < -extent) | (places >= extent)).any():
         raise Malformed(f"it has an index beyond an extent of {extent}")

@@ -21,6 +21,7 @@ from nnef_fpga.quant.calibrate.structure import (
     varying_axes,
 )
 from nnef_fpga.quant.formats import Format
+from nnef_fpga.quant.indices import unformatted_index_inputs
 
 _LOGICAL = {"lt", "gt", "le", "ge", "eq", "ne", "and", "or", "not"}
 
@@ -126,7 +127,7 @@ def _needs(graph: g.Graph, coded: set[str]) -> Iterator[str]:
 
 def _whole_numbers(graph: g.Graph) -> set[str]:
     """Indices and truth values, which take no format."""
-    names: set[str] = set()
+    names = set(unformatted_index_inputs(graph))
     for node in graph.nodes:
         match node.operation:
             case g.Reduce("argmax" | "argmin"):
@@ -151,7 +152,7 @@ def _is_image(graph: g.Graph, name: str, constant: set[str]) -> bool:
 def _moves(node: g.Node) -> bool:
     """Whether each output value is one of the inputs' values, or padding."""
     match node.operation:
-        case g.Slice() | g.Concat() | g.Pad() | g.Tile() | g.Update():
+        case g.Slice() | g.Gather() | g.Concat() | g.Pad() | g.Tile() | g.Update():
             return True
         case g.Pool("max") | g.Reduce("max" | "min"):
             return True

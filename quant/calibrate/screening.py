@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals, ZeroPoint
+from nnef_fpga.quant.indices import index_inputs
 
 _STRAY_RATIO = 4
 """A stray is so many times as large as all other samples, and would cost them two bits."""
@@ -26,8 +27,11 @@ def screen(
 
     `place` says where they came from.
     """
+    indices = index_inputs(graph)
     for name, array in samples.items():
-        if array.dtype.kind in "iu" and not _takes_integers(graph.tensors[name]):
+        if array.dtype.kind in "iu" and not (
+            name in indices or _takes_integers(graph.tensors[name])
+        ):
             raise InputError(
                 f"{place}: {name} holds integers ({array.dtype}, {array.min()} to {array.max()}), "
                 "but the model takes real values. Scale them as in training, such as x / 255. If "
@@ -37,7 +41,7 @@ def screen(
     count, notes = len(reals[graph.inputs[0]]), []
     kept = np.ones(count, bool)
     for name, array in reals.items():
-        if graph.tensors[name].format is None:
+        if graph.tensors[name].format is None and name not in indices:
             strays, note = _strays(array, f"{place}: in {name},")
             kept[strays] = False
             notes += [note] if note else []

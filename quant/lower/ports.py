@@ -107,7 +107,7 @@ def _origin(graph: g.Graph, producers: Mapping[str, g.Node], name: str) -> str:
         match node.operation:
             case g.Reshape() | g.Transpose() | g.Slice() | g.Tile() | g.Elementwise("copy"):
                 name = node.inputs[0]
-            case g.Pool(function="max") | g.Reduce(function="max" | "min"):
+            case g.Pool(function="max") | g.Reduce(function="max" | "min") | g.Gather():
                 name = node.inputs[0]
             case g.Debox(window, False) if (
                 window.size == window.stride and max(window.dilation) == 1

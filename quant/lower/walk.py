@@ -11,8 +11,9 @@ import numpy as np
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.formats import code_range
+from nnef_fpga.quant.indices import index_inputs
 from nnef_fpga.quant.lower import finishing, ports
-from nnef_fpga.quant.lower.operations import pooling, products, shapes, stacking, upsampling
+from nnef_fpga.quant.lower.operations import lookup, pooling, products, shapes, stacking, upsampling
 from nnef_fpga.quant.lower.operations.custom import custom
 from nnef_fpga.quant.lower.operations.elementwise import elementwise
 from nnef_fpga.quant.lower.structure import Structure
@@ -47,6 +48,7 @@ RULES: dict[type, Rule] = {
     g.Reshape: shapes.reshape,
     g.Transpose: shapes.transpose,
     g.Slice: shapes.slice_,
+    g.Gather: lookup.gather,
     g.Tile: shapes.tile,
     g.Pad: shapes.pad,
     g.Concat: shapes.concat,
@@ -121,12 +123,18 @@ class Walk:
 
     def _open_input(self, tensor: g.Tensor) -> None:
         _check_size(tensor)
-        if tensor.format is None:
+        format, rows = tensor.format, index_inputs(self._graph).get(tensor.name, 0)
+        if format is None and not rows:
             raise NeedsFormat
         frame, index = ports.input_layout(self._graph, self._structure.readers, tensor.name)
-        stream = self._builder.stream("input", frame, *code_range(tensor.format))
-        self._record(tensor, Value(Ramp(stream), index))
-        self._values[tensor.name] = from_stream(self._builder, stream, index, tensor.format)
+        stream = self._builder.stream(
+            "input", frame, *(code_range(format) if format else (0, rows - 1))
+        )
+        codes = Value(Ramp(stream), index)
+        self._record(tensor, codes)
+        self._values[tensor.name] = (
+            from_stream(self._builder, stream, index, format) if format else codes
+        )
 
     def _open_state(self, tensor: g.Tensor) -> None:
         _check_size(tensor)

@@ -173,6 +173,8 @@ def gather(call: Call) -> Draft:
     indices = builder.known(given)
     inner = given.shape if indices is None else indices.shape
     shape = (*x.shape[:axis], *inner, *x.shape[axis + 1 :])
+    if indices is None and not builder.origin(given).constant:
+        return builder.emit(ir.Gather(axis), [x, given], shape)
     if indices is None:
         return builder.unsupported("its indices are not a known constant", [x, given], shape)
     extent = x.shape[axis]

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnef_fpga.flow.readers import ops
 from nnef_fpga.flow.readers.builder import Malformed, Operand, check_folding
@@ -103,11 +103,6 @@ def _space_to_depth(n: Node) -> Operand:
     return ops.reshape(n.b, ops.transpose(n.b, blocks, order), shape)
 
 
-def _gather(n: Node) -> Operand:
-    axis = normalize_axis_index(n.integer("axis", 0), n[0].ndim)
-    return ops.gather(n.b, n[0], n.constant(1, "its indices"), axis)
-
-
 def _gather_nd(n: Node) -> Operand:
     x, indices, batch = n[0], n.constant(1, "its indices"), n.integer("batch_dims", 0)
     depth = batch + indices.shape[-1]
@@ -132,7 +127,7 @@ RULES: dict[str, Rule] = {
     "Concat": lambda n: ops.concat(n.b, n.all(), n.integer("axis")),
     "Slice": _slice,
     "Split": _split,
-    "Gather": _gather,
+    "Gather": lambda n: ops.gather(n.b, n[0], n[1], n.integer("axis", 0)),
     "GatherND": _gather_nd,
     "Tile": lambda n: ops.tile(n.b, n[0], n.extents(1)),
     "Expand": lambda n: ops.broadcast_to(n.b, n[0], n.extents(1)),

@@ -13,6 +13,7 @@ from nnef_fpga.flow.readers.onnx import (
     products,
     qonnx,
     quantized,
+    recurrent,
     reductions,
     resize,
 )
@@ -50,12 +51,18 @@ FAMILIES = (
     Family("Elementwise", arithmetic.ARITHMETIC, "No integer arithmetic that wraps around."),
     Family("Reductions", reductions.REDUCTIONS),
     Family("Normalizations", reductions.NORMALIZATIONS),
-    Family("Layout", layout.RULES, "Shapes, axes and indices are constant."),
+    Family(
+        "Layout",
+        layout.RULES,
+        "Shapes and axes are constant, and so are indices, unless `Gather` takes them into a "
+        "constant table.",
+    ),
     Family(
         "Constants",
         constants.RULES | arithmetic.OF_CONSTANTS,
         "Computed when the model is read, from constants and shapes alone.",
     ),
+    Family("Recurrent", recurrent.RULES, "Unrolled: each step has hardware of its own."),
     Family("Quantized", quantized.RULES, "Integers of 2 to 32 bits, with constant scales."),
     Family(
         "Dynamically quantized",
@@ -68,7 +75,7 @@ FAMILIES = (
 
 _REASONS = {
     "If": "its condition must be constant, not computed at run time",
-    "LSTM GRU RNN Scan Loop": "recurrent layers and loops cannot be built",
+    "Scan Loop": "loops cannot be built",
     "NonMaxSuppression TopK Unique Compress": "it chooses items by their values",
 }
 _RULES = {(f.domain, name): rule for f in FAMILIES for name, rule in f.rules.items()}

@@ -126,7 +126,7 @@ def _gather(call: Call) -> Operand:
     options = call.options(tflite.GatherOptions)
     if options.BatchDims():
         raise Unsupported("it gathers separately for each item of a batch")
-    return ops.gather(call.b, call[0], call.b.require(call[1], "its indices"), options.Axis())
+    return ops.gather(call.b, call[0], call[1], options.Axis())
 
 
 def _gather_nd(call: Call) -> Operand:
@@ -254,7 +254,7 @@ RULES: dict[str, Rule] = {
     "BROADCAST_ARGS": _broadcast_args,
     "CONCATENATION": _concatenation,
     "DYNAMIC_UPDATE_SLICE": _dynamic_update_slice,
-    "EMBEDDING_LOOKUP": lambda c: ops.gather(c.b, c[1], c.b.require(c[0], "its indices"), 0),
+    "EMBEDDING_LOOKUP": lambda c: ops.gather(c.b, c[1], c[0], 0),
     "FILL": lambda call: ops.broadcast_to(call.b, call[1], call.integers(0, "its shape")),
     "ONE_HOT": _one_hot,
     "PACK": lambda call: ops.stack(call.b, call.all(), call.options(tflite.PackOptions).Axis()),

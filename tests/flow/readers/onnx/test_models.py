@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 SMALL = [
     "binary-cnn", "causal-tcn", "conv-3d", "group-norm", "keras-dense", "layer-norm",
-    "mobilenet-v3-block", "reshaped-batch", "yolo5-head",
+    "mobilenet-v3-block", "reshaped-batch", "yolo5-head", "embedding", "gru", "crnn-lstm",
 ]  # fmt: skip
 QUANTIZED = ["resnet8-qdq", "tfc-2w2a"]
 

@@ -160,3 +160,25 @@ def test_earlier_opsets_and_the_runtimes_own_operators(tmp_path, case):
     path = save(tmp_path, text, opset, **constants)
     expected = by_runtime(runtime, path, SAMPLES[:2])
     np.testing.assert_allclose(in_float(path, SAMPLES[:2]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("operator", "gates", "options", "more"),
+    [
+        ("RNN", 1, 'activations = ["Relu", "Tanh"]', ""),
+        ("GRU", 3, "linear_before_reset = 0", ""),
+        ("GRU", 3, "linear_before_reset = 1", ""),
+        ("LSTM", 4, "clip = 0.8", ", h, p"),
+        ("LSTM", 4, "input_forget = 1", ""),
+    ],
+)
+def test_recurrent_layers_in_both_directions(tmp_path, operator, gates, options, more):
+    shapes = dict(w=(2, 3 * gates, 8), r=(2, 3 * gates, 3), b=(2, 6 * gates), h=(2, 8, 3), p=(2, 9))
+    constants = {name: RANDOM.normal(size=shape) / 2 for name, shape in shapes.items()}
+    text = f"""one (float[3,8,8] x) => (float[] y) {{
+        all, last = {operator}<hidden_size = 3, direction = "bidirectional", {options}>(
+            x, w, r, b, , h{more})
+        y = Add(all, last)
+    }}"""
+    path, x = save(tmp_path, text, **constants), SAMPLES[:2, 0]
+    np.testing.assert_allclose(in_float(path, x), by_runtime(runtime, path, x), atol=1e-5)
