@@ -242,7 +242,7 @@ def quantize(
         widest = max(result.widened.values())
         say(f"Tensors widened, weights included: {len(result.widened)}, to at most {widest} bits.")
     for name, figure in result.outputs.items():
-        say(f"Output {name}: {figure:.1f} dB")
+        say(f"Signal to error of {name}: {figure:.1f} dB")
     if result.float_accuracy is not None:
         say(f"Accuracy: {result.quantized_accuracy:.1%} (float: {result.float_accuracy:.1%})")
     say(f"Next: {terminal.command('build', output, '--board', 'pynq-z2', '-o', 'DIR')}")

@@ -11,7 +11,7 @@ from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate import clipping
 from nnef_fpga.quant.calibrate.observation import Observations
 from nnef_fpga.quant.calibrate.parts import Division, Piece
-from nnef_fpga.quant.calibrate.placement import sharing_groups
+from nnef_fpga.quant.calibrate.placement import sharing_groups, whole_valued
 from nnef_fpga.quant.calibrate.weights import float_weights, rounded_weights
 from nnef_fpga.quant.formats import Reals
 
@@ -53,7 +53,10 @@ def choices(
             groups = [group for group in groups if all([p.name] != group for p in own)]
             make = partial(_banded, graph, seen, division, own)
             found.append(Choice(tuple(piece.name for piece in own), cache(make)))
-    found += [Choice(tuple(group), cache(partial(_shared, graph, seen, group))) for group in groups]
+    whole = whole_valued(graph)
+    for group in groups:
+        make = partial(_shared, graph, seen, group, whole.issuperset(group))
+        found.append(Choice(tuple(group), cache(make)))
     for name in float_weights(graph):
         found.append(Choice((name,), cache(partial(rounded_weights, graph, name, seen.means))))
     return found
@@ -67,11 +70,16 @@ def with_widths(graph: g.Graph, choices: Sequence[Choice], widths: Sequence[int]
     return replace(graph, tensors=tensors)
 
 
-def _shared(graph: g.Graph, seen: Observations, group: Sequence[str], bits: int) -> Tensors:
+def _shared(
+    graph: g.Graph, seen: Observations, group: Sequence[str], whole: bool, bits: int
+) -> Tensors:
     each = np.array([seen.extremes[name] for name in group])
     extremes = np.stack([each[..., 0].min(axis=0), each[..., 1].max(axis=0)], axis=-1)
     room = max(bits - _TIGHT_BITS, 0)
-    if not set(group).isdisjoint(graph.inputs):
+    half = 1 << (bits - 1)
+    if whole and -half <= extremes.min() and extremes.max() < half:
+        ends = np.array([-half, half - 1.0])
+    elif not set(group).isdisjoint(graph.inputs):
         # An input's extremes are the user's.
         ends = clipping.whole_range(extremes) + room * clipping.overshoot(extremes)
     elif not set(group).isdisjoint(graph.outputs):

@@ -1,8 +1,8 @@
 """Decides which tensors get a format, and which of them share one.
 
 Each format costs a rounding error, so there are only as many as make the hardware cheap: an
-accumulator runs on through bias and clamp to one requantizer, any other function of one tensor is
-one table of codes, and an operation that only moves values keeps their codes.
+accumulator runs on through bias, clamp and sign to one requantizer, any other function of one
+tensor is one table of codes, and an operation that only moves values keeps their codes.
 """
 
 from collections.abc import Container, Iterator
@@ -11,8 +11,10 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nnef_fpga.quant import graph as g
+from nnef_fpga.quant import real
 from nnef_fpga.quant.calibrate.structure import (
     fixed,
     is_clamped_affine,
@@ -120,7 +122,7 @@ def _needs(graph: g.Graph, coded: set[str]) -> Iterator[str]:
             yield from changing
         elif changing[0] in source:
             source.setdefault(output, source[changing[0]])
-        elif len(uses[changing[0]]) > 1 or not is_clamped_affine(node, constant):
+        elif len(uses[changing[0]]) > 1 or not (is_clamped_affine(node, constant) or _is_step(op)):
             yield changing[0]
             source.setdefault(output, changing[0])
 
@@ -137,6 +139,34 @@ def _whole_numbers(graph: g.Graph) -> set[str]:
             case _ if _moves(node) and names.issuperset(node.inputs):
                 names.add(node.output)
     return names
+
+
+def _is_step(operation: g.Elementwise) -> bool:
+    """Whether a threshold on an accumulator decides this exactly, where a rounded code cannot."""
+    return operation.function == "sign" or operation.function in _LOGICAL
+
+
+def whole_valued(graph: g.Graph) -> set[str]:
+    """The tensors that hold whole numbers whatever the input, as a binary network's do."""
+    constants = (graph.tensors[name] for name in fixed(graph))
+    names = {x.name for x in constants if x.constant and _is_whole(real.constant(x))}
+    for node in graph.nodes:
+        match node.operation:
+            case g.Elementwise("sign" | "floor" | "ceil" | "round"):
+                whole = True
+            case g.Elementwise("select"):
+                whole = names.issuperset(node.inputs[1:])
+            case g.Pad(value=value) if not _is_whole(value):
+                whole = False
+            case _:
+                whole = _moves(node) and names.issuperset(node.inputs)
+        if whole:
+            names.add(node.output)
+    return names
+
+
+def _is_whole(values: ArrayLike) -> bool:
+    return bool(np.all(np.floor(values) == values))
 
 
 def _can_hold(graph: g.Graph, name: str, constant: set[str]) -> bool:

@@ -43,9 +43,8 @@ def widen(
 
     def excess(widths: Widths) -> Reals:
         if widths not in tried:
-            progress(
-                f"Checking the outputs with {sum(b > least_bits for b in widths)} formats wider"
-            )
+            if wider := sum(bits > least_bits for bits in widths):
+                progress(f"Checking the outputs with {wider} of {len(widths)} formats wider")
             tried[widths] = check.errors(with_widths(graph, choices, widths))
         return np.nan_to_num(tried[widths] / allowed, nan=1e30, posinf=1e30)
 

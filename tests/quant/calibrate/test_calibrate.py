@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cases import arrays, folders, shared
+from nnef_text import model
 
 from nnef_fpga.flow import nnef
 from nnef_fpga.quant import formats, real, reference
@@ -148,6 +149,8 @@ def test_a_tensor_that_overflows_is_named():
         "y = add(tanh(reshape(c, shape = [1, 4, 36])), 1.0);",
         "y = copy(x);",
         "y = prelu(c, bias);",
+        "y = conv(max_pool(sign(c), size = [1, 1, 2, 2]), filter);",
+        "y = conv(select(gt(c, 0.1), 1.0, -1.0), filter);",
         "y = div(c, add(abs(x), 1.0));",
         "y = concat([mul(c, 300.0), softmax(c), sigmoid(x)], axis = 1);",
     ],
@@ -171,3 +174,14 @@ def test_formats_are_placed_around(body, least_db, options, tmp_path):
     )
     inputs = {"x": rng.normal(size=(8, 1, 4, 6, 6))}
     check_calibration(nnef.read(tmp_path), inputs, tmp_path, least_db, **options)
+
+
+@pytest.mark.parametrize("step", ["sign(c)", "select(ge(c, 0.25), 2.0, -1.0)"])
+def test_a_step_is_taken_on_the_accumulator_and_held_exactly(step, tmp_path):
+    weights = np.array([[1, -1, 1, 1], [-1, -1, 1, -1]], np.float32)
+    body = f"w = variable(shape = [2, 4], label = 'w'); c = linear(x, w, 0.01); y = {step};"
+    graph = nnef.read(model(tmp_path, body, tensors={"w": weights}))
+    inputs = {"x": np.random.default_rng(0).integers(0, 256, (500, 1, 4)) / 255}
+    done = calibrate(graph, inputs, min_db=60)
+    assert done.graph.tensors["c"].format is None and not done.widened
+    assert done.outputs == {"y": np.inf}
