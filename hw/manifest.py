@@ -99,5 +99,13 @@ class Manifest(Entry):
     """None in a build of the first release, whose bitstream has Xilinx's DMA instead."""
 
     @property
+    def layer_of_instance(self) -> dict[str, str]:
+        return {
+            instance: name
+            for name, layer in self.layers.items()
+            for instance in (layer.instance, *layer.edges, *(each.instance for each in layer.fifos))
+        }
+
+    @property
     def streams_weights(self) -> bool:
         return any(layer.weights for layer in self.layers.values())

@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from nnef_fpga.flow.cli import checks, compare, designs, machine, models, streams, terminal
+from nnef_fpga.flow.cli import (
+    bitstreams,
+    checks,
+    compare,
+    designs,
+    machine,
+    models,
+    streams,
+    terminal,
+)
 
 app = typer.Typer(
     name="nnef-fpga",
@@ -25,6 +34,7 @@ for _command in (
     designs.build,
     checks.simulate,
     checks.synth,
+    bitstreams.bitstream,
     checks.emulate,
     designs.explore,
     models.export,

@@ -14,6 +14,7 @@ from nnef_fpga.flow.figures import number
 
 if TYPE_CHECKING:
     from nnef_fpga.flow.commands.synth import Synthesis
+    from nnef_fpga.flow.folder.opened import Folder
     from nnef_fpga.flow.folder.summary import Summary
     from nnef_fpga.sim.rtl.probes import LayerProfile
 
@@ -111,7 +112,7 @@ def simulate(
         verdict = f"{result.mismatches:,} mismatches" + ("" if problems else ", exact")
         say(f"Frames:    {result.frames:,}; {verdict}", "red" if problems else "green")
         if counted:
-            _print_cycles(counted, summary, stall)
+            _print_cycles(counted, open_folder(directory), stall)
         else:
             say(note)
     terminal.notes(result.notes)
@@ -164,14 +165,18 @@ def _simulate_layers(directory: Path, layer: str, waves: bool, json: bool) -> No
     terminal.finish([check.failure for check in checks if check.failure])
 
 
-def _print_cycles(cycles: Mapping[str, int], summary: "Summary", stall: float) -> None:
+def _print_cycles(cycles: Mapping[str, int], folder: "Folder", stall: float) -> None:
+    from nnef_fpga.flow.folder.implementation import true_clock_mhz
+
+    summary = folder.summary
     predicted = summary.figures()
     for key, count in cycles.items():
         label = key.removesuffix("_cycles").capitalize() + ":"
         how = "simulated with stalls" if stall else "simulated"
         say(f"{label:<11}{count:,} cycles, {how}; predicted {predicted[key]:,}")
-    fps = summary.plan.clock_mhz * 1e6 / cycles["interval_cycles"]
-    say(f"Rate:      {number(fps)} frames a second at {summary.plan.clock_mhz:g} MHz")
+    clock_mhz = true_clock_mhz(summary, folder)
+    fps = clock_mhz * 1e6 / cycles["interval_cycles"]
+    say(f"Rate:      {number(fps)} frames a second at {clock_mhz:g} MHz")
 
 
 def _print_profile(profile: "Mapping[str, LayerProfile]", bottleneck: str) -> None:

@@ -14,7 +14,7 @@ from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.backends import BACKENDS
 from nnef_fpga.flow.commands.quantize import quantized_graph
 from nnef_fpga.flow.files import Content, StrPath, require_apart, write_files
-from nnef_fpga.flow.folder import deploy
+from nnef_fpga.flow.folder import deploy, implementation
 from nnef_fpga.flow.folder.opened import (
     PLAN,
     REPORT,
@@ -127,7 +127,9 @@ def build(
         design_hash=generated.record.design_hash,
         backend=backend,
     )
-    summary = summary.model_copy(update={"notes": summary.notes + generated.notes})
+    summary = summary.model_copy(
+        update={"notes": summary.notes + generated.notes, "required_fps": fps}
+    )
     files: dict[str, Content] = {
         **generated.files,
         **{f"model/{name}": content for name, content in model_files.items()},
@@ -135,14 +137,19 @@ def build(
         SUMMARY: summary.model_dump_json(indent=1) + "\n",
         REPORT: report.page(summary, generated.record, Folder(Path(output))),
     }
+    earlier = Folder(Path(output))
+    had_bitstream = (earlier.path / implementation.BITSTREAM).is_file()
+    bitstream_files = implementation.FILES if implementation.outlives(earlier, files) else ()
     notes = write_files(
         output,
         files,
         reads={"MODEL": model, "--calibration": calibration, "--board": board},
         design=deploy.bitstream_key(summary.design_hash, target.board, target.clock_mhz),
-        tied=(*deploy.BITSTREAM_FILES, SIMULATION, SYNTHESIS, ROUTING),
+        tied=(*bitstream_files, SIMULATION, SYNTHESIS, ROUTING),
         editable=[name for name in files if name.endswith((".tcl", ".py"))],
     )
+    if had_bitstream:
+        notes += report.refresh(Folder(Path(output)))  # Its rate depends on whether that is left.
     return Build(Path(output), calibration_notes + notes)
 
 

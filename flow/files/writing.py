@@ -107,6 +107,19 @@ def add_file(folder: Path, name: str, content: Content) -> tuple[str, ...]:
     return tuple(update.notes)
 
 
+def drop_files(folder: Path, names: Collection[str]) -> tuple[str, ...]:
+    """Deletes those files of a folder that are ours, and moves the user's to `kept/`."""
+    with _reported(folder):
+        finish_interrupted(folder)
+        earlier = read_record(folder / RECORD)
+        others = {name: each for name, each in earlier.files.items() if name not in names}
+        update = _Update(folder, earlier, recorded=others)
+        for name in names:
+            update.drop(name)
+        change_in_place(folder, update.changes(RECORD, earlier.design))
+    return tuple(update.notes)
+
+
 def write_files(
     folder: StrPath,
     files: Mapping[str, Content],

@@ -24,15 +24,6 @@ NOTEBOOK = "inference.ipynb"
 BUSES: dict[Family, Bus] = {"zynq-7000": "axi3", "zynq-ultrascale+": "axi4"}
 """The form of shell that each family's processor takes."""
 
-BITSTREAM_FILES = (
-    f"deploy/{driver.BITSTREAM}",
-    f"deploy/{vivado.HANDOFF}",
-    f"deploy/{driver.TIMING}",
-    f"vivado/{vivado.UTILIZATION}",
-    f"vivado/{vivado.TIMING_REPORT}",
-)
-"""What the Vivado script leaves. They stay valid while `bitstream_key` is the same."""
-
 _LONG_FRAME_CYCLES = 200_000
 """Beyond this there are fewer test vectors, to keep the self-test short under emulation."""
 

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from nnef_fpga.boards import driver
 from nnef_fpga.boards.board import board_names
 from nnef_fpga.flow import nnef
-from nnef_fpga.flow.files import Content, StrPath, add_file, finish_interrupted
+from nnef_fpga.flow.files import Content, StrPath, add_file, drop_files, finish_interrupted
 from nnef_fpga.flow.folder import agreement
 from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.hw.hls.record import HlsRecord
@@ -141,6 +141,10 @@ class Folder:
     def store(self, name: str, content: Content) -> tuple[str, ...]:
         """Writes a file that a later build may replace or delete, and says if an edit was kept."""
         return add_file(self.path, name, content)
+
+    def drop(self, names: Collection[str]) -> tuple[str, ...]:
+        """Deletes files that are out of date, and says which were the user's and so were kept."""
+        return drop_files(self.path, names)
 
     def _refuse(self, name: str, faults: Iterable[str]) -> None:
         for fault in faults:

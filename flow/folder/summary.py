@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import PositiveFloat, model_validator
 
 from nnef_fpga.boards.board import Board, migrated
 from nnef_fpga.hw.block import Resources
@@ -84,6 +84,8 @@ class Summary(Entry):
     notes: tuple[str, ...]
     layers: dict[str, LayerSummary]
     plan: Plan
+    required_fps: PositiveFloat | None = None
+    """What `--fps` asked for."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""Makes a Zynq-7000 bitstream with Yosys, nextpnr and Project X-Ray, times it and reads it back.
+"""Makes a bitstream: with Vivado, or for a Zynq-7000 with Yosys, nextpnr and Project X-Ray.
 
 May import: sim, sim.bitstream.signoff, sim.bitstream.xray, quant.
 """

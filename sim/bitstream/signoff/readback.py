@@ -41,16 +41,21 @@ def check(bits: Set[int], module: Netlist, design: Routed, fabric: Fabric) -> di
     return dict(sorted(counts.items()))
 
 
+def net_numbers(module: Netlist) -> dict[str, Bit]:
+    """Each bit of each wire, by the name that nextpnr would give its net."""
+    numbers = {}
+    for name, entry in module["netnames"].items():
+        bits = entry["bits"][:: -1 if entry.get("upto") else 1]
+        numbers.update({f"{name}[{n}]": bit for n, bit in enumerate(bits, entry.get("offset", 0))})
+        if len(bits) == 1:
+            numbers[name] = bits[0]
+    return numbers
+
+
 class _Reader:
     def __init__(self, bits: Set[int], module: Netlist, design: Routed, fabric: Fabric) -> None:
         self._design, self._database = design, fabric.database
-        numbers: dict[str, Bit] = {GROUND: "0", SUPPLY: "1"}
-        for name, entry in module["netnames"].items():
-            places = list(enumerate(entry["bits"][:: -1 if entry.get("upto") else 1]))
-            offset = entry.get("offset", 0)
-            numbers |= {f"{name}[{offset + n}]": bit for n, bit in places}
-            if len(places) == 1:
-                numbers[name] = places[0][1]
+        numbers = net_numbers(module) | {GROUND: "0", SUPPLY: "1"}
         self._starts = {
             fabric.node(tile, target): numbers.get(net.name, net.name)
             for net in design.nets

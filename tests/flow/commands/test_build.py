@@ -11,7 +11,8 @@ from bench.networks import TWO_OUTPUTS
 from nnef_fpga import flow
 from nnef_fpga.boards.driver import VECTORS
 from nnef_fpga.flow.commands.demo import MODEL, TEST_SET
-from nnef_fpga.flow.folder.deploy import BITSTREAM_FILES, NOTEBOOK
+from nnef_fpga.flow.folder.deploy import NOTEBOOK
+from nnef_fpga.flow.folder.implementation import BITSTREAM
 from nnef_fpga.flow.folder.plan_file import read_plan
 from nnef_fpga.flow.inputs import InputWarning
 
@@ -122,16 +123,16 @@ def test_a_plan_for_another_board_says_what_it_leaves_behind(built):
 
 
 def test_a_rebuild_keeps_the_users_files_and_a_valid_bitstream(built):
-    mine = dict.fromkeys(["notes.txt", f"deploy/{NOTEBOOK}", BITSTREAM_FILES[0]], b"mine")
+    mine = dict.fromkeys(["notes.txt", f"deploy/{NOTEBOOK}", BITSTREAM], b"mine")
     for name, content in mine.items():
         (built / name).write_bytes(content)
     cli("build", MODEL, "-o", built, *SMALL)
     assert mine.items() <= contents(built).items()
 
     result = cli("build", MODEL, "-o", built, *SMALL, "--clock", "50")
-    mine[f"kept/{BITSTREAM_FILES[0]}"] = mine.pop(BITSTREAM_FILES[0])
+    mine[f"kept/{BITSTREAM}"] = mine.pop(BITSTREAM)
     assert mine.items() <= contents(built).items()
-    assert not (built / BITSTREAM_FILES[0]).exists()
+    assert not (built / BITSTREAM).exists()
     assert "earlier design" in result.stderr
 
 
