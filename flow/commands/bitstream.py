@@ -79,7 +79,7 @@ def bitstream(
 def existing(folder: Folder) -> Implementation | None:
     """What `bitstream` found of the one that the folder has, if it still holds."""
     record = made.current(folder)
-    return record and _result(folder, dict(record.result))
+    return record and _result(folder, dict(record.result) | {"notes": ()})
 
 
 def _result(folder: Folder, figures: dict[str, Any]) -> Implementation:
