@@ -15,7 +15,7 @@ from nnef_fpga.hw.manifest import Beats, Manifest
 
 _MOST = 1 << 53
 _MOST_BITS = 64
-_LEAST_MHZ = 0.1
+_LEAST_MHZ, _MOST_MHZ = 0.1, 10_000
 
 
 def summary_faults(summary: Summary) -> Iterator[str]:
@@ -23,7 +23,7 @@ def summary_faults(summary: Summary) -> Iterator[str]:
     for name in ("interval_cycles", "latency_cycles", "strips"):
         if getattr(summary, name) == 0:
             yield f"{name} is 0"
-    if summary.plan.clock_mhz < _LEAST_MHZ:
+    if not _LEAST_MHZ <= summary.plan.clock_mhz <= _MOST_MHZ:
         yield f"plan.clock_mhz is {summary.plan.clock_mhz:g}"
     if set(summary.layers) != set(summary.plan.layers):
         yield "layers and plan.layers have other names"
