@@ -17,9 +17,8 @@ from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.flow.commands.simulate import simulate
 from nnef_fpga.flow.commands.synth import synth
-from nnef_fpga.flow.files import StrPath, write_file, write_files
-from nnef_fpga.flow.folder.opened import PLAN, model_path
-from nnef_fpga.flow.folder.plan_file import plan_text
+from nnef_fpga.flow.files import StrPath, write_files
+from nnef_fpga.flow.folder.opened import model_path
 from nnef_fpga.flow.folder.summary import summarize
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.report.plot import speed_plot
@@ -129,8 +128,7 @@ def _point(job: _Job, budget: dict[str, int]) -> Point:
             return Point(budget, problem=str(error))
         if not job.verify:
             return Point(budget, predicted)
-        write_file(folder / PLAN, plan_text(plan))
-        build(model, folder, board=job.board, plan=folder / PLAN)
+        build(model, folder, board=job.board, plan=plan)
         try:
             return Point(budget, predicted, *_measure(folder, job.clock_mhz))
         except CheckError as error:

@@ -15,6 +15,7 @@ from nnef_fpga.flow.commands.convert import MODEL_RECORD
 from nnef_fpga.flow.files import StrPath, write_files
 from nnef_fpga.flow.folder.opened import model_path
 from nnef_fpga.flow.inputs import PerChannel, Samples, load_samples, load_truth
+from nnef_fpga.flow.inputs.pictures import inputs_in_pixels
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.quant import real
 from nnef_fpga.quant.calibrate import BITS, Calibrated, calibrate
@@ -158,7 +159,9 @@ def _needed(graph: Graph) -> Graph:
 def _samples(graph: Graph, calibration: Samples, **how: Any) -> dict[str, NDArray[Any]]:
     shapes = {name: graph.tensors[name].shape for name in graph.inputs}
     formats = {name: graph.tensors[name].format for name in graph.inputs}
-    return load_samples(calibration, shapes, formats=formats, **how)
+    return load_samples(
+        calibration, shapes, formats=formats, in_pixels=inputs_in_pixels(graph), **how
+    )
 
 
 def _calibrated(

@@ -56,7 +56,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _fault(fault: Any) -> str:
     entry = ".".join(map(str, fault["loc"])) or "the plan"
-    if entry == "version":
+    if entry == "version" and isinstance(fault["input"], int):
         return f"this is a plan of version {fault['input']}, which this release cannot read."
     if fault["type"] == "extra_forbidden":
         return f"{entry} is no entry of a plan. Check its spelling."

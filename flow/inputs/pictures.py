@@ -13,7 +13,10 @@ from nnef_fpga.flow.inputs.arrays import Samples, is_numpy_file, sample_shape
 from nnef_fpga.flow.progress import Progress, counted
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
-from nnef_fpga.quant.graph import Shape
+from nnef_fpga.quant.graph import Elementwise, Graph, Reshape, Shape, Transpose
+
+_PIXEL_DIVISORS = 40, 300
+"""These cover 255, 127.5 and the deviations of the usual data sets, in pixels."""
 
 
 def find_pictures(source: Samples | None) -> list[Path]:
@@ -29,6 +32,25 @@ def find_pictures(source: Samples | None) -> list[Path]:
     if not files:
         raise InputError(f"{path}: this folder holds no pictures. Pass arrays as one .npy file.")
     return files
+
+
+def inputs_in_pixels(graph: Graph) -> set[str]:
+    """The inputs that the model itself scales down from 0 to 255, as Keras's `Rescaling` does."""
+    origin, found = {name: name for name in graph.inputs}, set()
+    for node in graph.nodes:
+        variables = [name for name in node.inputs if not graph.tensors[name].constant]
+        if len(variables) != 1 or variables[0] not in origin:
+            continue
+        constant = next((graph.tensors[n] for n in node.inputs if n not in variables), None)
+        match node.operation:
+            case Reshape() | Transpose() | Elementwise("copy" | "add" | "sub"):
+                origin[node.output] = origin[variables[0]]
+            case Elementwise("mul" | "div" as function) if constant and constant.data is not None:
+                with np.errstate(divide="ignore"):
+                    divisor = constant.data if function == "div" else 1 / constant.data
+                if _PIXEL_DIVISORS[0] <= divisor.min() and divisor.max() <= _PIXEL_DIVISORS[1]:
+                    found.add(origin[variables[0]])
+    return found
 
 
 def load_pictures(

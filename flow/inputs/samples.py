@@ -32,6 +32,7 @@ def load_samples(
     shapes: Mapping[str, Shape],
     *,
     formats: Mapping[str, Format | None] | None = None,
+    in_pixels: Container[str] = (),
     saturate: bool = False,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
@@ -40,7 +41,8 @@ def load_samples(
     """One array `[samples, ...]` an input, given the inputs' shapes in the graph.
 
     Arrays keep their type. Pictures become `(pixel - mean) / std`, by default on the scale that
-    their input's format suggests. Values on another scale than their format's need `saturate`.
+    their input's format suggests; without one 0 to 1, or 0 to 255 for those named `in_pixels`.
+    Values on another scale than their format's need `saturate`.
     """
     place = place_of(source)
     ranges = {name: real_range(format) for name, format in (formats or {}).items() if format}
@@ -51,7 +53,9 @@ def load_samples(
                 f"{place}: the model has inputs {', '.join(shapes)}, and pictures feed only one. "
                 "Pass an .npz keyed by them."
             )
-        reals = (ranges[name][0].min(), ranges[name][1].max()) if name in ranges else None
+        reals = (0.0, 255.0) if name in in_pixels else None
+        if name in ranges:
+            reals = ranges[name][0].min(), ranges[name][1].max()
         pictures = load_pictures(
             files, name, shapes[name], reals=reals, mean=mean, std=std, progress=progress
         )

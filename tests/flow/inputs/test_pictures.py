@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from nnef_text import model
 from PIL import Image
 
+from nnef_fpga import flow
 from nnef_fpga.flow.inputs import load_samples
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import ZeroPoint
@@ -139,3 +141,21 @@ def test_a_folder_without_pictures_is_refused(tmp_path):
     np.save(tmp_path / "x.npy", RGB)
     with pytest.raises(InputError, match="holds no pictures"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("body", "how", "wanted"),
+    [
+        ("y = x * 2.0;", {}, RGB / 127.5),
+        ("y = x / 255.0;", {}, RGB / 255),
+        ("y = (x - 127.5) * 0.0078125;", {}, (RGB - 127.5) / 128),
+        ("y = x * 2.0;", {"mean": 0.5, "std": 0.5}, RGB / 63.75 - 2),
+    ],
+)
+def test_a_model_that_is_calibrated_on_pictures_runs_on_them(tmp_path, body, how, wanted):
+    for number in range(4):
+        saved(tmp_path / f"pictures/{number}.png", np.roll(RGB, number))
+    floats = model(tmp_path / "float", body, shape=LAST)
+    quantized = flow.quantize(floats, tmp_path / "pictures", tmp_path / "quantized", **how)
+    found = flow.run(quantized, tmp_path / "pictures/0.png").outputs["y"]
+    assert np.allclose(found[0], wanted, atol=0.02)
