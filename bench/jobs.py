@@ -170,6 +170,10 @@ def all_jobs() -> list[Job]:
             steps=("reference",),
             limits={"run_seconds_a_frame": 1},
         ),
+        *(
+            _source(ZOO / name / "model.tflite")
+            for name in ("micro-speech", "person-detect", "mcunet-vww")
+        ),
         *(_source(ZOO / name / "model.onnx") for name in ("resnet8-qdq", "tfc-2w2a")),
         *(
             _source(ONNX / name / "model.onnx")

@@ -32,6 +32,8 @@ def build(
     plan: Annotated[Path | None, Option(metavar="FILE", help="An edited plan.json.")] = None,
     shape: options.Shape = None,
     until: options.Until = None,
+    state: options.State = None,
+    reset_state: options.ResetState = False,
     calibration: Annotated[
         Path | None, Option(metavar="IN", help="Quantize the model first, on these samples.")
     ] = None,
@@ -64,6 +66,8 @@ def build(
             plan=plan,
             shapes=options.shapes(shape),
             until=options.names(until),
+            state=options.states(state),
+            reset_state=reset_state,
             calibration=calibration,
             saturate=saturate,
             mean=mean,
@@ -122,6 +126,8 @@ def explore(
     clock: options.Clock = None,
     shape: options.Shape = None,
     until: options.Until = None,
+    state: options.State = None,
+    reset_state: options.ResetState = False,
     verify: Annotated[
         bool, Option("--verify", help="Simulate each design, and count it with Yosys.")
     ] = False,
@@ -150,6 +156,8 @@ def explore(
             clock_mhz=clock,
             shapes=options.shapes(shape),
             until=options.names(until),
+            state=options.states(state),
+            reset_state=reset_state,
             verify=verify,
             scheduler=scheduler,
             jobs=jobs,

@@ -18,7 +18,6 @@ from nnef_fpga.flow.nnef.meaning.evaluator import Evaluator
 from nnef_fpga.flow.nnef.meaning.values import Budget, Draft, Fault, Value
 from nnef_fpga.flow.nnef.syntax import tree as syntax
 from nnef_fpga.flow.nnef.syntax.parser import parse_document, parse_quantizations
-from nnef_fpga.flow.recipes import recipe_for
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph, Position, Update
 
@@ -30,12 +29,12 @@ def read(path: str | PathLike[str], *, data: bool = True) -> Graph:
 
     Without `data`, variables hold None and no `.dat` file needs to be there.
     """
-    return _Reader(_open(Path(path)), data).read()
+    return _Reader(open_source(Path(path)), data).read()
 
 
 def model_files(path: str | PathLike[str]) -> dict[str, bytes]:
     """The files that the model uses, by their names in a plain folder that reads the same."""
-    source = _open(Path(path))
+    source = open_source(Path(path))
     reader = _Reader(source, data=True)
     reader.read()
     files = {name: text.encode() for name in (GRAPH, QUANT) if (text := source.text(name))}
@@ -54,13 +53,6 @@ class _InMemory(Source):
 
     def read(self, name: str, limit: int = limits.FILE_BYTES) -> bytes | None:
         return self._files.get(name)
-
-
-def _open(path: Path) -> Source:
-    recipe = recipe_for(path)
-    if recipe is not None and not path.is_dir():
-        raise InputError(f"{path}: is not an NNEF model. {recipe}")
-    return open_source(path)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.readers.ends import with_formatted_ends
 from nnef_fpga.flow.readers.shapes import check_fixed
 from nnef_fpga.flow.readers.streaming import States, check_states, with_state, without_state
+from nnef_fpga.flow.recipes import recipe_for
 from nnef_fpga.quant.cutting import chosen_outputs, cut
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
@@ -19,7 +20,12 @@ Shapes = Mapping[str, Sequence[int]]
 """Extents for the inputs that a model leaves open, by name."""
 SourceFormat = Literal["nnef", "tflite", "onnx"]
 
-_BY_SUFFIX: dict[str, SourceFormat] = {".tflite": "tflite", ".lite": "tflite", ".onnx": "onnx"}
+_BY_SUFFIX: dict[str, SourceFormat] = {
+    ".tflite": "tflite",
+    ".lite": "tflite",
+    ".tfl": "tflite",
+    ".onnx": "onnx",
+}
 
 
 class Reader(Protocol):
@@ -50,6 +56,8 @@ def read(
     tensor files of an NNEF model need not be there.
     """
     format, state = source_format(path), state or {}
+    if recipe := recipe_for(path):
+        raise InputError(f"{path}: only its framework can open this file. {recipe}")
     if format == "nnef":
         graph = nnef.read(path, data=data)
         check_fixed(path, {name: graph.tensors[name].shape for name in graph.inputs}, shapes or {})

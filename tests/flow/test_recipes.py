@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from nnef_fpga.flow import nnef, recipes
+from nnef_fpga.flow import readers, recipes
 from nnef_fpga.quant.errors import InputError
 
 PAGE = Path(__file__).parents[2] / "docs" / "getting-to-nnef.md"
@@ -10,17 +10,17 @@ PAGE = Path(__file__).parents[2] / "docs" / "getting-to-nnef.md"
 
 @pytest.mark.parametrize(
     ("name", "recipe"),
-    [("a.tflite", recipes.TFLITE), ("A.ONNX", recipes.ONNX), ("a.pth", recipes.PYTORCH)],
+    [("A.H5", recipes.KERAS), ("a.pth", recipes.PYTORCH)],
 )
 def test_another_frameworks_file_gets_the_documented_recipe(tmp_path, name, recipe):
     (tmp_path / name).write_bytes(b"\x08\x07")
     with pytest.raises(InputError) as refusal:
-        nnef.read(tmp_path / name)
-    for step in (f"pip install {recipe.packages}", recipe.python, recipe.command):
+        readers.read(tmp_path / name)
+    for step in (*recipe.python, f"nnef-fpga quantize {recipe.file}"):
         assert step in str(refusal.value)
         assert step in PAGE.read_text("utf-8")
 
 
 def test_a_folder_is_never_another_frameworks_file(tmp_path):
-    (tmp_path / "converted.onnx").mkdir()
-    assert recipes.recipe_for(tmp_path / "converted.onnx") is None
+    (tmp_path / "converted.pt").mkdir()
+    assert recipes.recipe_for(tmp_path / "converted.pt") is None

@@ -108,7 +108,7 @@ def open_source(path: Path) -> Source:
         if path.is_dir():
             return _Folder(path)
         if not path.is_file():
-            raise InputError(f"{path}: there is no such model. Pass an NNEF folder or archive.")
+            raise InputError(f"{path}: there is no such model.")
         with path.open("rb") as file:
             head = file.read(512)
     except (OSError, ValueError) as error:
@@ -124,7 +124,7 @@ def open_source(path: Path) -> Source:
         return _Folder(path.parent, path.name)
     raise InputError(
         f"{path}: is not an NNEF model. Pass a folder with a {GRAPH}, that file, "
-        "or a .tar, .tgz or .zip archive."
+        "a .tar, .tgz or .zip archive, or a file whose name ends in .tflite or .onnx."
     )
 
 

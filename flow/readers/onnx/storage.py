@@ -10,35 +10,25 @@ from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
 from nnef_fpga.flow.nnef.files import limits
+from nnef_fpga.flow.readers import files
 from nnef_fpga.flow.readers.builder import Malformed, Unsupported, check_shape
 from nnef_fpga.flow.readers.onnx import item_types
 from nnef_fpga.quant.errors import InputError
 
-_IMPOSTORS = {
-    b"version https://git-lfs": 'is a Git LFS pointer, not the model. Run "git lfs pull"',
-    b"<!doctype": "is a web page, not a model. Download the raw file",
-    b"<html": "is a web page, not a model. Download the raw file",
-    b"pk\x03\x04": "is a zip archive. Unpack it or, if it is PyTorch's own file, export it to ONNX",
-    b"\x1f\x8b": "is compressed with gzip. Unpack it",
-}
 _DENSEST_PACKING = 4
 """Items in a byte, at two bits each."""
 
 
 def load(path: Path) -> onnx.ModelProto:
     """The model, without its external data."""
-    if path.stat().st_size > limits.FILE_BYTES:
-        raise InputError(f"{path}: is larger than the limit of {limits.FILE_BYTES >> 20} MiB.")
-    content = path.read_bytes()
+    content = files.content_of(path)
     try:
         model = onnx.ModelProto.FromString(content)
         if model.HasField("graph"):
             return model
     except DecodeError:
         pass
-    start = content[:256].lstrip().lower()
-    cause = next((text for mark, text in _IMPOSTORS.items() if start.startswith(mark)), None)
-    raise InputError(f"{path}: {cause or 'is no ONNX model, or is cut short. Copy it again'}.")
+    raise files.refusal(path, content, "ONNX")
 
 
 class Tensors:

@@ -11,13 +11,13 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 from numpy.typing import NDArray
 
+from nnef_fpga.flow.readers import files
 from nnef_fpga.flow.readers.builder import own_name
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Shape
 
 Item = TypeVar("Item")
 
-_LARGEST_FILE = 2 << 30
 _BUILTIN_CODE_SLOT = 10
 _TABLE_WITHOUT_FIELDS = struct.pack("<HHi", 4, 4, 4), 4
 
@@ -80,19 +80,9 @@ class Subgraph:
 
 def load(path: Path) -> tuple[Subgraph, ...]:
     """The model's subgraphs. The first is the one that runs, and may call the others."""
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise InputError(f"{path}: is larger than the limit of {_LARGEST_FILE >> 30} GiB.")
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f'{path}: is a pointer of Git LFS, not the model. Run "git lfs pull".')
+    content = files.content_of(path)
     if content[4:8] != b"TFL3":
-        page = (
-            " It is a web page: download the raw file." if b"<html" in content[:999].lower() else ""
-        )
-        raise InputError(f"{path}: is not a TensorFlow Lite model.{page}")
+        raise files.refusal(path, content, "TFLite")
     try:
         return _Loader(content).subgraphs()
     except (struct.error, ValueError, LookupError, TypeError, OverflowError) as error:

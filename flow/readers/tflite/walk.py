@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import tflite
 
+from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.readers import ops
 from nnef_fpga.flow.readers.builder import (
     NO_COUNTERPART,
@@ -26,15 +27,17 @@ from nnef_fpga.flow.readers.tflite.file import Operator, Subgraph, Tensor, load
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph, Shape
 
-FAMILIES: dict[str, dict[str, Rule]] = {
-    "Layers": layers.RULES,
-    "Arithmetic": arithmetic.RULES,
-    "Shapes": layout.RULES,
-    "State": recurrent.RULES,
-}
-_RULES = {name: rule for rules in FAMILIES.values() for name, rule in rules.items()}
-CALLS = ("CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE")
-OPERATORS = tuple(sorted([*_RULES, *CALLS]))
+_RULES = layers.RULES | arithmetic.RULES | layout.RULES | recurrent.RULES
+_CALLS = ("CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE")
+OPERATORS = tuple(sorted([*_RULES, *_CALLS]))
+FAMILIES = (
+    ("Layers", layers.RULES, "One operand of a product is constant. Resizes take any ratio."),
+    ("Arithmetic", arithmetic.RULES, "`REDUCE_PROD` only of constants and shapes."),
+    ("Layout", layout.RULES, "Shapes, axes and indices are constant, or computed from shapes."),
+    ("State", recurrent.RULES, "Unrolled over their steps. No layer normalization in an LSTM."),
+    ("Subgraphs", _CALLS, "Inlined. Conditions must not depend on the data."),
+)
+"""For the manual: each family's title, operators and limits."""
 
 _ON_CODES = {*layout.MOVES, *layers.ON_CODES}
 _MOST_CALLED_OPERATORS = 50_000
@@ -71,7 +74,8 @@ class _Walk:
         self._blocks: dict[Handle, Shape] = {}
         self._constants: dict[Tensor, Operand] = {}
         calls = (self._call_once, self._if, self._stablehlo_composite, self._while)
-        self._rules: dict[str, Rule] = _RULES | dict(zip(CALLS, calls, strict=True))
+        self._rules: dict[str, Rule] = _RULES | dict(zip(_CALLS, calls, strict=True))
+        self._constant_items = 0
         self._called = 0
         self._depth = 0
 
@@ -134,6 +138,11 @@ class _Walk:
         if tensor.content is None and 0 not in tensor.shape:
             raise Malformed(f"nothing makes {tensor.name}")
         if tensor not in self._constants:
+            self._constant_items += abs(math.prod(tensor.shape[:64]))
+            if self._constant_items > limits.TENSOR_ITEMS:
+                raise Malformed(
+                    f"the constants have over the limit of {limits.TENSOR_ITEMS:,} items"
+                )
             self._constants[tensor] = tensors.constant(self._b, tensor)
             if not self._depth:
                 self._b.define(tensor.name, self._constants[tensor])

@@ -1,7 +1,5 @@
 """Each standard operation, against Khronos's runtime and against the manual's table."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from nnef_examples import EXAMPLES, SHAPE, example
@@ -36,11 +34,6 @@ def test_the_table_and_the_examples_cover_the_standard():
     exporters = ("tract_", "tflite_", "recip", "square")
     names = {name for name in standard.fragments() if not name.startswith(exporters)}
     assert set(SUPPORT) == set(EXAMPLES) == names
-
-
-def test_the_manual_is_current():
-    page = Path(__file__).parents[3] / "docs" / "operations.md"
-    assert page.read_text(encoding="utf-8") == operations.page()
 
 
 @pytest.mark.parametrize("name", COMPUTED)

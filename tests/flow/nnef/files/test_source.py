@@ -149,10 +149,6 @@ def test_a_damaged_archive_is_refused_or_reads(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("m.tflite", "--input-format tflite"),
-        ("m.onnx", "--input-format onnx"),
-        ("m.pt", "PyTorch"),
-        ("m.pth", "PyTorch"),
         ("m.txt", "is not an NNEF model"),
         ("absent", "there is no such model"),
         ("", "has no graph.nnef"),

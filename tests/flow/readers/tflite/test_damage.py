@@ -73,9 +73,9 @@ def test_any_damage_gets_a_message_and_takes_little_memory(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "is not a TensorFlow Lite model"),
+        (b"", "is no TFLite model"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
-        (b"\n<!DOCTYPE html>\n<html>", "download the raw file"),
+        (b"\n<!DOCTYPE html>\n<html>", "Download the raw file"),
         (b"\xff\xff\xff\x7fTFL3", "damaged or cut short"),
     ],
 )
