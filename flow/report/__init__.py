@@ -7,6 +7,7 @@ import json
 from dataclasses import dataclass
 
 from nnef_fpga.flow.backends import BACKENDS
+from nnef_fpga.flow.folder.implementation import true_clock_mhz
 from nnef_fpga.flow.folder.opened import REPORT, ROUTING, SIMULATION, SYNTHESIS, Folder
 from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.flow.report import dataflow, memory_map
@@ -82,6 +83,7 @@ def _body(summary: Summary, manifest: Manifest | HlsRecord, folder: Folder) -> s
         "report.html",
         summary=summary,
         measured=measured,
+        clock_mhz=true_clock_mhz(summary, folder),
         meters=meters,
         graph=dataflow.lay_out(summary),
         memories=memory_map.memories(summary, manifest),

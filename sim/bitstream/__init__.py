@@ -1,4 +1,4 @@
 """Makes a bitstream: with Vivado, or for a Zynq-7000 with Yosys, nextpnr and Project X-Ray.
 
-May import: sim, sim.bitstream.signoff, sim.bitstream.xray, quant.
+May import: hw, sim, sim.bitstream.signoff, sim.bitstream.xray, quant, boards.
 """
