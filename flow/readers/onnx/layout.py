@@ -115,7 +115,9 @@ def _gather_nd(n: Node) -> Operand:
 def _trilu(n: Node) -> Operand:
     rows, columns = check_folding(n[0].shape[-2:])
     above = np.arange(columns) - np.arange(rows)[:, None] - n.constant(1, "its diagonal", 0).item()
-    return n.apply("select", above >= 0 if n.integer("upper", 1) else above <= 0, n[0], 0)
+    kept = above >= 0 if n.integer("upper", 1) else above <= 0
+    # A constant may hold infinities, as a mask does.
+    return n.apply("select", kept, n[0], 0) if n.b.is_constant(n[0]) else n.apply("mul", n[0], kept)
 
 
 RULES: dict[str, Rule] = {
