@@ -6,10 +6,14 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 SOURCE := boards flow hw quant sim
 TREE := .mypy_cache/tree
 
-.PHONY: demo test lint bench
+.PHONY: demo quick test lint bench
 
 demo: .venv/base
 	$(BIN)/nnef-fpga demo
+
+# The tests that are not marked slow. They need no hardware tool.
+quick: .venv/dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto -m "not slow" $(ARGS)
 
 # ARGS goes to pytest: make test ARGS="tests/hw -x". Each core has a worker, so none needs threads.
 test: .venv/dev

@@ -1,6 +1,8 @@
 """The public API: one function a command, and the two errors that they raise.
 
 Each is imported when first used, so that the command line starts quickly.
+
+May import: flow.commands, flow.files, flow.inputs, hw, quant, boards.
 """
 
 from importlib import import_module

@@ -1,4 +1,8 @@
-"""`nnef-fpga`. Each command reads its options, calls one function of `flow`, and prints."""
+"""`nnef-fpga`. Each command reads its options, calls one function of `flow`, and prints.
+
+May import: flow, flow.commands, flow.backends, flow.files, flow.folder, flow.inputs, sim, hw,
+quant, boards.
+"""
 
 from typing import Annotated
 

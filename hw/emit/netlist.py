@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """A Verilog module of instances, each the module of one component, and the wires between them.
 
 Each component is written alone, so that a layer can be simulated and counted by itself. Here it is

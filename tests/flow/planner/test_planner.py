@@ -13,10 +13,10 @@ Z2 = load_board("pynq-z2")
 BOARD = Z2.model_copy(update={"ddr": Z2.ddr.model_copy(update={"megabytes_per_second": 700})})
 
 
-def plan(model, *, fps=None, given=None, **limits):
+def plan(model, *, fps=None, given=None, board=BOARD, **limits):
     budget = Budget(**BOARD.budget.model_dump() | limits)
     network = lower(nnef.read(model))
-    return planner.plan(network, BOARD, budget=budget, clock_mhz=100, fps=fps, given=given)
+    return planner.plan(network, board, budget=budget, clock_mhz=100, fps=fps, given=given)
 
 
 def edited(design, name, **fields):
@@ -156,6 +156,29 @@ def test_weights_are_compressed_where_that_saves_bandwidth(tmp_path, spread, com
     filters = dict.fromkeys("fghk", (64, 64, 3, 3))
     body = {"a": "conv(x, f)", "b": "conv(a, g)", "c": "conv(b, h)", "y": "conv(c, k)"}
     model = write_model(tmp_path / "model", (1, 64, 2, 2), filters, body, spread=spread)
-    design = plan(model, lut=8000, bram36=3)
+    ddr = BOARD.ddr.model_copy(update={"megabytes_per_second": 640})
+    design = plan(model, board=BOARD.model_copy(update={"ddr": ddr}), lut=8000, bram36=3)
     assert any(layer.compressed for layer in design.plan.layers.values()) == compressed
-    assert (design.estimate.interval_cycles < 4 * 64 * 64 * 9 / 7) == compressed
+    assert (design.estimate.interval_cycles < 4 * 64 * 64 * 9 / 6.5) == compressed
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "idle"),
+    [
+        ("sum", {"pe": 2, "tile": 3}, "layers.sum.pe, layers.sum.tile"),
+        ("sum", {"dsps": 4, "buffer_pixels": 9}, "layers.sum.dsps, layers.sum.buffer_pixels"),
+        ("b", {"compressed": True}, "layers.b.compressed"),
+        ("b", {"reorder": "bram"}, "layers.b.reorder"),
+        ("b", {"fifos": (Fifo(depth=2, storage="bram"),)}, "layers.b.fifos.0.storage"),
+    ],
+)
+def test_a_field_without_effect_is_reported(skip_model, skip_design, name, fields, idle):
+    with pytest.warns(InputWarning) as caught:
+        plan(skip_model, given=edited(skip_design, name, **fields))
+    assert [str(each.message).partition(": ")[2] for each in caught] == [f"{idle}."]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("fields", [{}, {"weights": "bram"}, {"buffer_pixels": 300}])
+def test_a_field_with_an_effect_is_not_reported(skip_model, skip_design, fields):
+    plan(skip_model, given=edited(skip_design, "y", **fields))
