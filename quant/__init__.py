@@ -1,4 +1,4 @@
 """What numbers must come out: graphs, formats, lowering to integers, the reference.
 
-May import: nothing.
+May import: quant.real.
 """

@@ -8,6 +8,7 @@ index, and cost nothing until a layer needs the codes in another order. Padding 
 import math
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +21,16 @@ Index = NDArray[Any]
 PADDING = -1
 MAX_ELEMENTS = 1 << 28
 
+_counted: WeakValueDictionary[int, Index] = WeakValueDictionary()
+
 
 def positions(shape: Sequence[int]) -> Index:
-    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+    """Read-only: tensors of one size share it, since a large image's takes much memory."""
+    size = math.prod(shape)
+    if (counted := _counted.get(size)) is None:
+        _counted[size] = counted = np.arange(size, dtype=np.int32)
+        counted.flags.writeable = False
+    return counted.reshape(shape)
 
 
 def frame_for(shape: Shape, pixel_axes: Sequence[int], channel_axes: Sequence[int]) -> Frame:

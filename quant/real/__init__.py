@@ -1,6 +1,8 @@
 """Evaluates a graph in float64, rounding to each format that it has.
 
 Calibration measures with this. Hardware is held to the integer reference instead, which is exact.
+
+May import: quant.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -9,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nnef_fpga.quant import formats, plugins, real_windows
+from nnef_fpga.quant import formats, plugins
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
+from nnef_fpga.quant.real import windows
 
 Values = dict[str, Reals]
 """Tensors by name, each as `[samples, *shape]`. A constant has one sample."""
@@ -122,15 +125,15 @@ def _apply(node: g.Node, shape: g.Shape, *inputs: Reals) -> Any:
             result = _FUNCTIONS[function](*aligned)
             return np.broadcast_to(result, (len(result), *shape))
         case g.Conv():
-            return real_windows.conv(op, shape, *inputs)
+            return windows.conv(op, shape, *inputs)
         case g.Deconv():
-            return real_windows.deconv(op, shape, *inputs)
+            return windows.deconv(op, shape, *inputs)
         case g.Pool():
-            return real_windows.pool(op, shape, x)
+            return windows.pool(op, shape, x)
         case g.Debox():
-            return real_windows.debox(op, shape, x)
+            return windows.debox(op, shape, x)
         case g.LinearUpsample():
-            return real_windows.linear_upsample(op, shape, x)
+            return windows.linear_upsample(op, shape, x)
         case g.Reduce():
             return _reduce(op, x).reshape(-1, *shape)
         case g.MatMul(transpose_a, transpose_b):
@@ -151,7 +154,7 @@ def _apply(node: g.Node, shape: g.Shape, *inputs: Reals) -> Any:
             parts = [np.broadcast_to(y, (count, *y.shape[1:])) for y in inputs]
             return np.concatenate(parts, axis + 1)
         case g.Pad(padding, border, value):
-            return real_windows.pad(x, padding, border, value)
+            return windows.pad(x, padding, border, value)
         case g.Tile(repeats):
             return np.tile(x, (1, *repeats))
         case g.Softmax(axes):
