@@ -22,6 +22,9 @@ def compare(
     source: Annotated[
         Path | None, Option(metavar="FILE", help="The file that the model was made from.")
     ] = None,
+    codes: Annotated[
+        bool, Option("--codes", help="The inputs are codes, not real values.")
+    ] = False,
     saturate: options.Saturate = False,
     mean: options.Mean = None,
     std: options.Std = None,
@@ -37,6 +40,7 @@ def compare(
             model,
             samples,
             source=source,
+            codes=codes,
             saturate=saturate,
             mean=mean,
             std=std,

@@ -12,7 +12,7 @@ from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.commands.run import run
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import model_path
-from nnef_fpga.flow.inputs import PerChannel, Samples, load_reals
+from nnef_fpga.flow.inputs import PerChannel, Samples, load_codes, load_reals, to_reals
 from nnef_fpga.flow.progress import Progress, counted, silent
 from nnef_fpga.flow.runtimes import open_source
 from nnef_fpga.quant.calibrate.comparison import decibels, variation
@@ -20,6 +20,7 @@ from nnef_fpga.quant.cutting import cut
 from nnef_fpga.quant.departures import LayerCheck, LayerChecker
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
+from nnef_fpga.quant.lower import lower
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def compare(
     samples: Samples,
     *,
     source: StrPath | None = None,
+    codes: bool = False,
     saturate: bool = False,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
@@ -66,7 +68,7 @@ def compare(
     reset_state: bool = False,
     progress: Progress = silent,
 ) -> Comparison:
-    """Runs a quantized model and its source on real inputs, and compares outputs and layers.
+    """Runs a quantized model and its source on the same inputs, and compares outputs and layers.
 
     A `.tflite` or `.onnx` file is its own source. A converted or quantized model, or a build
     folder, needs the `source` that it was made from. The other arguments are as in `run`.
@@ -79,15 +81,13 @@ def compare(
     reading["state"] = None if source and readers.source_format(model) == "nnef" else state
     graph = readers.read(model_path(model), **reading)
     ports = {name: graph.tensors[name] for name in graph.inputs}
-    reals = load_reals(
-        samples,
-        {name: port.shape for name, port in ports.items()},
-        formats={name: port.format for name, port in ports.items()},
-        saturate=saturate,
-        mean=mean,
-        std=std,
-        progress=progress,
-    )
+    how: dict[str, Any] = {"saturate": saturate, "mean": mean, "std": std, "progress": progress}
+    if codes:
+        given = load_codes(samples, lower(graph).inputs, codes=True, **how)
+        reals = {name: to_reals(port.format, given[name]) for name, port in ports.items()}
+    else:
+        formats = {name: port.format for name, port in ports.items()}
+        reals = load_reals(samples, {n: p.shape for n, p in ports.items()}, formats=formats, **how)
     inputs = {name: reals[name].reshape(-1, *port.shape) for name, port in ports.items()}
     count = len(inputs[graph.inputs[0]])
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from math import prod
 
 import numpy as np
 
@@ -10,13 +11,10 @@ from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate import clipping
 from nnef_fpga.quant.calibrate.observation import Observations
-from nnef_fpga.quant.calibrate.parts import Division, Piece
+from nnef_fpga.quant.calibrate.parts import Division, Piece, probability
 from nnef_fpga.quant.calibrate.placement import sharing_groups, whole_valued
 from nnef_fpga.quant.calibrate.weights import float_weights, rounded_weights
 from nnef_fpga.quant.formats import Reals
-
-_TIGHT_BITS = 8
-"""Each bit beyond these also buys room for samples that pass the range that was seen."""
 
 Tensors = dict[str, g.Tensor]
 
@@ -75,26 +73,27 @@ def _shared(
 ) -> Tensors:
     each = np.array([seen.extremes[name] for name in group])
     extremes = np.stack([each[..., 0].min(axis=0), each[..., 1].max(axis=0)], axis=-1)
-    room = max(bits - _TIGHT_BITS, 0)
+    elements = max(prod(graph.tensors[name].shape) for name in group)
     half = 1 << (bits - 1)
     if whole and -half <= extremes.min() and extremes.max() < half:
         ends = np.array([-half, half - 1.0])
     elif not set(group).isdisjoint(graph.inputs):
-        # An input's extremes are the user's.
-        ends = clipping.whole_range(extremes) + room * clipping.overshoot(extremes)
-    elif not set(group).isdisjoint(graph.outputs):
-        ends = _output_range(extremes[~seen.held_out], bits)
+        # An input's extremes are the user's, and 8-bit pixels then keep their codes.
+        ends = clipping.whole_range(extremes)
+        if bits > clipping.TIGHT_BITS:
+            ends = clipping.with_room(ends, extremes, elements, bits)
     else:
-        histograms = [histogram for name in group for histogram in seen.histograms[name]]
-        ends = clipping.least_error_range(histograms, bits)
-        ends += room * clipping.overshoot(extremes[~seen.held_out])
+        extremes = extremes[~seen.held_out]
+        if set(group).isdisjoint(graph.outputs):
+            histograms = [histogram for name in group for histogram in seen.histograms[name]]
+            ends = clipping.least_error_range(histograms, bits)
+        else:
+            ends = clipping.whole_range(extremes)  # Clipping would tie the largest scores.
+        ends = clipping.with_room(ends, extremes, elements, bits)
+        producers = {node.output: node for node in graph.nodes}
+        if all(probability(producers, name) for name in group):
+            ends = np.minimum(ends, 1)
     return {name: _formatted(graph.tensors[name], ends, bits) for name in group}
-
-
-def _output_range(extremes: Reals, bits: int) -> Reals:
-    """Clipping an output would tie its largest scores."""
-    room = max(bits + 1 - _TIGHT_BITS, 0)
-    return clipping.whole_range(extremes) + room * clipping.overshoot(extremes)
 
 
 def _banded(
@@ -104,7 +103,9 @@ def _banded(
     ranges = []
     for band in range(division.bands.max() + 1):
         lows, highs = profile[:, division.bands == band].T
-        ranges.append(_output_range(np.stack([lows.min(0), highs.max(0)], axis=-1), bits))
+        extremes = np.stack([lows.min(axis=0), highs.max(axis=0)], axis=-1)
+        elements = pieces[0].positions.size * len(lows) // len(division.bands)
+        ranges.append(clipping.with_room(clipping.whole_range(extremes), extremes, elements, bits))
     return {
         piece.name: _formatted(
             graph.tensors[piece.name], np.array(ranges)[division.bands_of(piece)], bits, short=True

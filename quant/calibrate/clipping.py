@@ -9,6 +9,12 @@ from nnef_fpga.quant import formats
 from nnef_fpga.quant.calibrate.observation import Histogram
 from nnef_fpga.quant.formats import Reals, ZeroPoint
 
+TIGHT_BITS = 8
+"""Each bit beyond these buys further room, since widening is no use while clipping dominates."""
+
+_ROOM_SHARE = 0.5
+"""Real tails are lighter than exponential ones, and get this share of the room."""
+
 _ACTIVATION_SHARES = np.linspace(1, 0.1, 37)
 _WEIGHT_SHARES = np.linspace(1, 0.3, 15)
 _LEAST_SCALE = 2.0**-60
@@ -54,16 +60,30 @@ def whole_range(extremes: Reals) -> Reals:
     return np.array([min(extremes[:, 0].min(), 0), max(extremes[:, 1].max(), 0)])
 
 
-def overshoot(extremes: Reals) -> Reals:
+def with_room(ends: Reals, extremes: Reals, elements: int, bits: int) -> Reals:
+    """The range `ends`, with room for new samples that pass the `extremes[sample, 2]` seen.
+
+    Room coarsens the steps of all `elements` of a sample, and spares a few of them clipping. For an
+    exponential tail the two balance at the logarithm of their ratio, in units of the overshoot. So
+    small tensors, few samples and wide formats get most.
+    """
+    overshoot = _overshoot(extremes)
+    clipped = 2 * overshoot / len(extremes)
+    rounded = elements * ((ends[1] - ends[0]) or 1.0) / (12 * 4.0**bits)
+    room = np.log(np.maximum(clipped / rounded, 1)) + max(bits - TIGHT_BITS, 0)
+    return np.asarray(ends + _ROOM_SHARE * room * overshoot * [-1, 1])
+
+
+def _overshoot(extremes: Reals) -> Reals:
     """By how much a new sample typically passes each end of the range, if it does.
 
-    That is the mean excess of the farthest samples over the next, as for any exponential tail. It
-    is zero where a tensor has a bound that samples reach, as pixels and a ReLU6 do.
+    That is the mean excess of the farthest samples over the next. It is zero where a tensor has a
+    bound that samples reach, as pixels and a ReLU6 do.
     """
     reaches = np.sort(np.maximum(extremes * [-1, 1], 0), axis=0)[::-1]
     farthest = min(isqrt(len(reaches)), len(reaches) - 1)
     excess = (reaches[:farthest] - reaches[farthest]).sum(axis=0) / max(farthest, 1)
-    return np.asarray(np.minimum(excess, reaches[0] * _LARGEST_OVERSHOOT) * [-1, 1])
+    return np.asarray(np.minimum(excess, reaches[0] * _LARGEST_OVERSHOOT))
 
 
 def activation_format(low: Reals, high: Reals, bits: int, *, short: bool = False) -> ZeroPoint:

@@ -70,11 +70,11 @@ def divide(graph: g.Graph, output: str, profiles: Sequence[Reals]) -> Division |
         fed: dict[str, NDArray[np.bool_]] = {}
         for piece, channel_axes in sources.items():
             indices = piece.indices(shape, axis)
-            at, probability = np.unique(indices), _probability(producers, piece.name)
+            at, bounded = np.unique(indices), probability(producers, piece.name)
             size = seen[at] if varying_axes(indices.shape) <= channel_axes else seen[at].max()
             # A class that the samples lack must not get a scale that saturates when it comes.
-            sizes[at] = np.maximum(sizes[at], 1.0 if probability else size)
-            fed.setdefault(probability or piece.name, np.zeros(shape[axis], bool))[at] = True
+            sizes[at] = np.maximum(sizes[at], 1.0 if bounded else size)
+            fed.setdefault(bounded or piece.name, np.zeros(shape[axis], bool))[at] = True
         bands, ratio = _bands(sizes)
         parts = np.unique([bands, *fed.values()], axis=1, return_inverse=True)[1].ravel()
         parts = parts if parts.max() < _MOST_PARTS else bands
@@ -112,7 +112,7 @@ def _pieces(graph: g.Graph, producers: Mapping[str, g.Node], output: str) -> Ite
             waiting += zip(node.inputs, before, [private] * len(before), strict=True)
 
 
-def _probability(producers: Mapping[str, g.Node], name: str) -> str | None:
+def probability(producers: Mapping[str, g.Node], name: str) -> str | None:
     """The function that makes the tensor's values, if they are probabilities."""
     node = producers.get(name)
     while node and (relabels(node) or isinstance(node.operation, g.Slice)):

@@ -120,6 +120,14 @@ def test_an_output_is_fed_back_in_the_source_too(tmp_path):
         flow.compare(tmp_path / "q", samples, source=source)
 
 
+def test_codes_compare_as_their_real_values_do(tmp_path):
+    flow.quantize(DIGITS / "m", DIGITS / "x.npy", tmp_path)
+    pixels = np.load(DIGITS / "u8.npy")[:8].astype(int)
+    as_codes = flow.compare(tmp_path, pixels - 128, source=DIGITS / "m", codes=True)
+    (as_reals,) = flow.compare(tmp_path, pixels / 255, source=DIGITS / "m").outputs
+    assert as_codes.outputs[0].largest_error == pytest.approx(as_reals.largest_error, rel=1e-3)
+
+
 def test_an_exact_output_is_valid_json(tmp_path):
     flow.quantize(DIGITS / "m", DIGITS / "x.npy", tmp_path / "q")
     np.save(tmp_path / "x.npy", np.load(DIGITS / "x.npy")[:1])

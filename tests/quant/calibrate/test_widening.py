@@ -153,3 +153,14 @@ def test_samples_that_cover_too_little_lower_the_figure(tmp_path):
 def test_a_figure_that_is_no_number_of_decibels_is_refused(min_db, tmp_path):
     with pytest.raises(flow.InputError, match=r"min.db"):
         flow.quantize(DIGITS / "m", DIGITS / "x.npy", tmp_path, min_db=min_db)
+
+
+def test_few_samples_leave_room_for_new_ones(tmp_path):
+    source = dense(tmp_path / "m", "y = linear(relu(linear(tanh(x), a)), b);", a=(8, 8), b=(4, 8))
+    figures = [
+        fresh_db(
+            source, flow.quantize(source, noise(12, seed=n), tmp_path / "q", bits=8), noise(99)
+        )
+        for n in range(1, 6)
+    ]
+    assert np.mean(figures) > 25
