@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from nnef_fpga import flow
-from nnef_fpga.flow.cli import hls, options, terminal
+from nnef_fpga.flow.cli import bitstreams, hls, options, terminal
 from nnef_fpga.flow.cli.terminal import command, say
 from nnef_fpga.flow.figures import number, size
 
 if TYPE_CHECKING:
-    from nnef_fpga.flow.commands.bitstream import Implementation
     from nnef_fpga.flow.commands.build import Build
     from nnef_fpga.flow.commands.explore import Point
     from nnef_fpga.flow.folder.summary import Summary
@@ -46,16 +45,20 @@ def build(
     toolchain: Annotated[
         Literal["vivado", "open"] | None, Option(help="Plan within what these tools can place.")
     ] = None,
-    bitstream: Annotated[bool, Option("--bitstream", help="Also run Vivado.")] = False,
+    bitstream: Annotated[bool, Option("--bitstream", help="Also place and route it.")] = False,
     json: options.Json = False,
 ) -> None:
     """Plan the fastest design that fits the board, and generate it."""
     from nnef_fpga.flow.backends import BACKENDS
+    from nnef_fpga.flow.commands.bitstream import default_toolchain, existing
     from nnef_fpga.flow.folder.opened import needs_verilog
+    from nnef_fpga.flow.target import find_board
 
     with terminal.working(json) as progress:
         if bitstream and not BACKENDS[backend].writes_verilog:
             raise flow.InputError(needs_verilog("--bitstream"))
+        if bitstream and not (toolchain or plan):
+            toolchain = default_toolchain(find_board(board))
         built = flow.build(
             model,
             output,
@@ -83,13 +86,18 @@ def build(
         _print_design(summary)
     terminal.notes([*summary.notes, *built.notes])
     with terminal.working(json) as progress:
-        implemented = flow.bitstream(built, progress) if bitstream else None
+        done = (
+            flow.bitstream(built, progress, toolchain=toolchain) if bitstream else existing(built)
+        )
+    terminal.notes(done.notes if done else ())
     if json:
-        vivado = {"vivado": asdict(implemented)} if implemented else {}
-        terminal.print_json(_design_json(summary) | vivado)
-    elif implemented:
-        _print_implementation(implemented)
+        routed = done.model_dump(mode="json") if done else {}
+        true = {key: routed[key] for key in ("fmax_mhz", "clock_mhz", "fps") if done}
+        terminal.print_json(_design_json(summary) | true | ({"bitstream": routed} if done else {}))
+    elif done:
+        bitstreams.print_implementation(done)
     say(_next_steps(built), stderr=json)
+    terminal.finish(done.problems if done else ())
 
 
 def demo(
@@ -219,29 +227,16 @@ def _design_json(summary: "Summary") -> dict[str, object]:
     return {**summary.figures(), **speed, **summary.model_dump(mode="json", include=keys)}
 
 
-def _print_implementation(done: "Implementation") -> None:
-    counts = {"LUTs": done.lut, "flip-flops": done.ff, "DSPs": done.dsp, "BRAM36": done.bram36}
-    used = ", ".join(f"{number(n)} {name}" for name, n in counts.items() if n is not None)
-    say(f"\nVivado, for the whole block design: {used}")
-    say(
-        f"Slack at {done.asked_mhz:g} MHz: setup {done.setup_slack_ns:g} ns, "
-        f"hold {done.hold_slack_ns:g} ns"
-    )
-    if done.clock_mhz < done.asked_mhz:
-        say(f"Timing is not met there, so the driver will run at {done.clock_mhz:g} MHz.", "yellow")
-
-
 def _next_steps(built: "Build") -> str:
-    from nnef_fpga.boards import driver, vivado
+    from nnef_fpga.boards import driver
     from nnef_fpga.flow.folder.deploy import NOTEBOOK
 
-    script = built.vivado / vivado.SCRIPT
     steps = {
         "see the design": f"open {built.path / 'report.html'}",
         "prove it exact": command("simulate", built.path),
         "count resources": command("synth", built.path),
         "try the driver": command("emulate", built.path),
-        "make a bitstream": command("-mode", "batch", "-source", script, program="vivado"),
+        "make a bitstream": command("bitstream", built.path),
         "run on the board": f"copy {built.deploy} to it, and open {NOTEBOOK}",
     }
     if (built.deploy / driver.BITSTREAM).exists():
