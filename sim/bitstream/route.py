@@ -1,22 +1,32 @@
-"""Synthesizes a design with Yosys, and places and routes it with nextpnr."""
+"""Synthesizes a design with Yosys, has nextpnr pack it, places it, and has nextpnr route it."""
 
 import json
 import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim import sources, tools
 from nnef_fpga.sim.bitstream import mends
+from nnef_fpga.sim.bitstream.placement import roms
+from nnef_fpga.sim.bitstream.placement.packed import Packed
+from nnef_fpga.sim.bitstream.placement.placer import NoRoom, place
 from nnef_fpga.sim.bitstream.programs import Programs
+from nnef_fpga.sim.bitstream.xray.fabric import Fabric
 
 _ROUTER_PASS = re.compile(r"iter=(\d+) .*overused=(\d+)")
-_NO_ROOM = re.compile(r"unable to (place|find)|no BELs remaining|too (many|full)|legali[sz]e", re.I)
+_ESTIMATE_WEIGHT = 2.5
+"""The router's estimate of the way still to go is less than half of the truth, which makes it
+search far too widely."""
 
+_MARGIN_ROWS = 55
+"""How far a route may stray. The router takes all of the processor's pins to be in its middle row,
+and searches in vain for seconds for each one that lies beyond this."""
 
-class NoRoom(CheckError):
-    """The design is more than nextpnr can place or route on the part."""
+_MOST_PASSES = 150
+"""Of the router, which would otherwise never give up."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +46,14 @@ class Work:
         return self.path / "prepared.json"
 
     @property
+    def placed(self) -> Path:
+        """nextpnr's netlist: first as it packed it, and then with each cell's place."""
+        return self.path / "placed.json"
+
+    @property
     def routed(self) -> Path:
         """nextpnr's netlist, with each cell's place and each net's wires."""
         return self.path / "routed.json"
-
-    @property
-    def sdf(self) -> Path:
-        return self.path / "routed.sdf"
 
     @property
     def fasm(self) -> Path:
@@ -82,33 +93,66 @@ def place_and_route(
     part: str,
     clock_mhz: float,
     seed: int = 1,
+    fabric: Fabric | None = None,
     progress: tools.Progress = tools.to_stderr,
 ) -> None:
     """From `work.synthesized`, writes the other files of `work`. Raises NoRoom if too full."""
-    document = json.loads(work.synthesized.read_bytes())
-    module = document["modules"][top]
-    module["cells"] = {n: c for n, c in module["cells"].items() if c["type"] != "$scopeinfo"}
-    mends.mend(module)
-    work.prepared.write_text(json.dumps(document), "utf-8")
-    del document, module
+    work.log.unlink(missing_ok=True)
     (work.path / "empty.xdc").touch()
-    options = [
+    common = [
         *programs.device_options(part),
-        *("--json", work.prepared.name, "--top", top, "--write", work.routed.name),
-        *("--sdf", work.sdf.name, "-o", f"fasm={work.fasm.name}", "-o", "xdc=empty.xdc"),
-        *("--placer", "static", "--router", "router2", "--seed", str(seed)),
+        *("-o", "xdc=empty.xdc", "--seed", str(seed)),
         *("--threads", "1"),  # More only wait for each other.
         # nextpnr times too few paths to have the last word.
         *("--freq", f"{clock_mhz:g}", "--timing-allow-fail"),
     ]
-    progress("Placing with nextpnr")
-    _nextpnr(programs, options, work, progress)
+    progress("Packing with nextpnr")
+    _prepare(work, top)
+    files = "--json", work.prepared.name, "--top", top, "--write", work.placed.name
+    _nextpnr(programs, [*common, *files, "--pack-only"], work, progress)
+    _place(work, fabric or programs.fabric(part), clock_mhz, seed, progress)
+    files = "--json", work.placed.name, "-o", f"fasm={work.fasm.name}", "--write", work.routed.name
+    steps = "--no-pack", "--no-place", "--router", "router2"
+    _nextpnr(programs, [*common, *files, *steps], work, progress)
+
+
+def _prepare(work: Work, top: str) -> None:
+    document = json.loads(work.synthesized.read_bytes())
+    module = document["modules"][top]
+    module["cells"] = {n: c for n, c in module["cells"].items() if c["type"] != "$scopeinfo"}
+    roms.as_logic(module)
+    _tie_processor(module, document["modules"]["PS7"]["ports"])
+    mends.mend(module)
+    work.prepared.write_text(json.dumps(document), "utf-8")
+
+
+def _tie_processor(module: dict[str, Any], ports: dict[str, Any]) -> None:
+    """Grounds its unused inputs, as nextpnr does only after a placement of its own."""
+    for cell in module["cells"].values():
+        for name, port in ports.items() if cell["type"] == "PS7" else ():
+            if port["direction"] == "input":
+                given = ["0" if bit == "x" else bit for bit in cell["connections"].get(name, ())]
+                cell["connections"][name] = given + ["0"] * (len(port["bits"]) - len(given))
+                cell["port_directions"][name] = "input"
+
+
+def _place(
+    work: Work, fabric: Fabric, clock_mhz: float, seed: int, progress: tools.Progress
+) -> None:
+    ((name, module),) = json.loads(work.placed.read_bytes())["modules"].items()
+    netlist = Packed(module)
+    place(netlist, fabric, work.path, clock_mhz=clock_mhz, seed=seed, progress=progress)
+    module["settings"] |= {
+        "router2/estimateWeight": f"{_ESTIMATE_WEIGHT:f}",
+        "router2/bbMargin/y": str(_MARGIN_ROWS),
+    }
+    work.placed.write_text(json.dumps({"modules": {name: netlist.module()}}), "utf-8")
 
 
 def _nextpnr(programs: Programs, options: list[str], work: Work, progress: tools.Progress) -> None:
     errors = []
     with (
-        work.log.open("w", buffering=1, encoding="utf-8") as log,
+        work.log.open("a", buffering=1, encoding="utf-8") as log,
         subprocess.Popen(
             [*programs.nextpnr.command, *options],
             cwd=work.path,
@@ -125,6 +169,8 @@ def _nextpnr(programs: Programs, options: list[str], work: Work, progress: tools
                 log.write(line)
                 if match := _ROUTER_PASS.search(line):
                     progress(f"Routing: after pass {match[1]}, {int(match[2]):,} wires are shared")
+                    if int(match[1]) >= _MOST_PASSES and int(match[2]):
+                        raise NoRoom("nextpnr finds no way to route the design.")
                 elif "Running router2" in line:
                     progress("Routing")
                 elif line.startswith("ERROR") or "what():" in line:
@@ -133,6 +179,5 @@ def _nextpnr(programs: Programs, options: list[str], work: Work, progress: tools
             process.kill()
             raise
     if process.returncode:
-        kind = NoRoom if any(map(_NO_ROOM.search, errors)) else CheckError
         summary = f"nextpnr failed with status {process.returncode}. Its log is {work.log}."
-        raise kind("\n".join([summary, *errors[:5]]))
+        raise CheckError("\n".join([summary, *errors[:5]]))

@@ -1,0 +1,89 @@
+"""Compiles the placer, runs it, and writes each cell's place into the netlist."""
+
+import hashlib
+import subprocess
+from pathlib import Path
+
+from nnef_fpga.quant.errors import CheckError
+from nnef_fpga.sim import tools
+from nnef_fpga.sim.bitstream.placement import lanes, problem, sites
+from nnef_fpga.sim.bitstream.placement.packed import Packed
+from nnef_fpga.sim.bitstream.xray.fabric import Fabric
+
+_NATIVE = Path(__file__).with_name("native")
+_PLACE = "NEXTPNR_BEL"
+_NO_ROOM = 3
+
+
+class NoRoom(CheckError):
+    """The design is more than the open tools can place or route on the part."""
+
+
+def place(
+    netlist: Packed,
+    fabric: Fabric,
+    folder: Path,
+    *,
+    clock_mhz: float,
+    seed: int,
+    effort: float = 1,
+    progress: tools.Progress,
+) -> None:
+    """Raises NoRoom if the part is too small. `seed` alone decides what is left to chance."""
+    pieces, columns = lanes.pieces(netlist), sites.columns(fabric.database)
+    for kind, name in sites.single_places(fabric.database).items():
+        for cell in netlist.of_kind(kind):
+            cell.attributes[_PLACE] = name
+    pins = {}
+    for processor in netlist.of_kind("PS7"):
+        tile = fabric.database.grid[processor.attributes[_PLACE].partition("/")[0]]
+        ports = [port for port, net in processor.inputs.items() if not netlist.is_constant(net)]
+        ports += [port for port, net in processor.outputs.items() if netlist.sinks[net]]
+        found = sites.processor_pins(fabric, tile, ports)
+        pins |= {(processor, port): beside for port, beside in found.items()}
+    lines = [(1000 / clock_mhz, effort, seed), *problem.rows(netlist, pieces, columns, pins)]
+    text = "".join(" ".join(f"{value:.10g}" for value in line) + "\n" for line in lines)
+    (folder / "placement.txt").write_text(text, "ascii")
+    places = _run(folder, progress)
+
+    every = [site for _, column in columns for site in column]
+    units = [unit for piece in pieces for unit in piece.units]
+    stored = {place for unit, place in zip(units, places, strict=False) if "{}FF" in unit.cells}
+    for unit, (site, slot) in zip(units, places, strict=False):
+        lane = slot % lanes.LANES
+        for name, cell in unit.cells.items():
+            # The first flip-flop has an output of its own, so one that comes alone takes that.
+            name = "{}FF" if slot != lane and (site, lane) not in stored else name
+            cell.attributes[_PLACE] = every[site].name(name.format("ABCD"[lane]))
+
+
+def _run(folder: Path, progress: tools.Progress) -> list[tuple[int, int]]:
+    command: list[str | Path] = [_program(progress), "placement.txt", "places.txt"]
+    progress("Placing")
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            for line in process.stdout or ():
+                progress(f"Placing: {line.strip()}")
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode == _NO_ROOM:
+        raise NoRoom("The part has no room for the design.")
+    if process.returncode:
+        raise CheckError(f"The placer failed with status {process.returncode}.")
+    numbers = list(map(int, (folder / "places.txt").read_text("ascii").split()))
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def _program(progress: tools.Progress) -> Path:
+    compiler = tools.require("c++", progress)
+    sources = b"".join(path.read_bytes() for path in sorted(_NATIVE.iterdir()))
+    folder = tools.cache_dir() / "placer" / hashlib.sha256(sources).hexdigest()[:32]
+    with tools.cached_folder(folder) as empty:
+        if empty:
+            progress("Compiling the placer")
+            static = ["-static-libstdc++", "-static-libgcc"] if compiler.cached else []
+            options = ["-std=c++17", "-O2", "-ffp-contract=off", *static, "-o", "placer"]
+            command: list[str | Path] = [compiler.path, *options, _NATIVE / "placer.cpp"]
+            tools.run(command, cwd=folder, tools=[compiler])
+    return folder / "placer"
