@@ -8,6 +8,8 @@ import numpy as np
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.network import Ints
 
+_WEIGHTS_AT_ONCE = 1 << 20
+
 
 def apply_rounding(rounding: net.Rounding, accumulators: Ints) -> Ints:
     """The exact codes of `accumulators`, whose last axis is the channel."""
@@ -59,14 +61,22 @@ def accumulator_bounds(layer: net.Layer) -> tuple[Ints, Ints]:
     return np.full(channels, low, dtype=kind), np.full(channels, high, dtype=kind)
 
 
+def product_bounds(weights: Ints, least: Ints, most: Ints) -> Ints:
+    """`[2, out, row, column]`: the least and greatest sum of each tap, for such codes."""
+    span, step = most - least, max(_WEIGHTS_AT_ONCE // weights[0].size, 1)
+    base = weights @ least
+    parts = (weights[start : start + step] for start in range(0, len(weights), step))
+    up = np.concatenate([np.maximum(part, 0) @ span for part in parts])
+    return np.stack([weights @ most - up, base + up])
+
+
 def _bounds(layer: net.Layer) -> tuple[Ints | int, Ints | int]:
     source = layer.inputs[0]
     match layer:
         case net.Conv():
             least, most = np.minimum(layer.fill, source.low), np.maximum(layer.fill, source.high)
-            above = np.maximum(layer.weights, 0).sum(axis=(1, 2))
-            below = np.minimum(layer.weights, 0).sum(axis=(1, 2))
-            return above @ least + below @ most, above @ most + below @ least
+            low, high = product_bounds(layer.weights, least, most).sum(axis=(2, 3))
+            return low, high
         case net.Depthwise():
             least, most = np.minimum(layer.fill, source.low), np.maximum(layer.fill, source.high)
             above = np.maximum(layer.weights, 0).sum(axis=(1, 2))

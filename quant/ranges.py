@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.quant import network as net
+from nnef_fpga.quant.accumulators import product_bounds
 from nnef_fpga.quant.network import Ints
 
 
@@ -70,10 +71,7 @@ def _over_borders(layer: net.Windowed, inside: Ints, outside: Ints) -> Ints:
 
 
 def _conv(layer: net.Conv, codes: Ints) -> Ints:
-    base = layer.weights @ codes[0]
-    span = codes[1] - codes[0]
-    down, up = np.minimum(layer.weights, 0) @ span, np.maximum(layer.weights, 0) @ span
-    return _over_borders(layer, np.stack([base + down, base + up]), layer.weights @ layer.fill)
+    return _over_borders(layer, product_bounds(layer.weights, *codes), layer.weights @ layer.fill)
 
 
 def _by_channel(layer: net.Windowed, weights: Ints, codes: Ints) -> Ints:

@@ -22,7 +22,8 @@ class PrefixCode:
     @staticmethod
     def of(fields: Ints, bits: int) -> "PrefixCode":
         """The shortest for `fields`, by the package-merge algorithm of Larmore and Hirschberg."""
-        counts = np.bincount(_symbols(fields, bits).ravel()).tolist()
+        symbols = _symbols(fields, bits)
+        counts = [np.count_nonzero(symbols == symbol) for symbol in range(1 << SYMBOL_BITS)]
         leaves = sorted((count, [symbol]) for symbol, count in enumerate(counts) if count)
         row = leaves
         for _ in range(LONGEST_WORD - 1):
@@ -46,7 +47,7 @@ class PrefixCode:
 
     def sizes(self, fields: Ints) -> Ints:
         """The bits that each field takes."""
-        return np.array(self.lengths)[_symbols(fields, self.bits)] + self.low_bits
+        return np.array(self.lengths, np.int8)[_symbols(fields, self.bits)] + self.low_bits
 
     def encode(self, fields: Ints) -> Ints:
         """Each field's bits, the first lowest."""

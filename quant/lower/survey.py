@@ -8,10 +8,10 @@ from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Logarithmic, describe
 from nnef_fpga.quant.lower.advice import option, until_before, with_advice
+from nnef_fpga.quant.lower.outline import Outline
 from nnef_fpga.quant.lower.scales import inverted_scales
 from nnef_fpga.quant.lower.structure import Structure
 from nnef_fpga.quant.lower.values.problems import Problem, Refusal
-from nnef_fpga.quant.lower.walk import Walk
 
 _MOST_ADVISED = 300
 """Advice for one node takes a walk through the graph. With more, it is only given for all."""
@@ -51,7 +51,7 @@ def survey(graph: g.Graph) -> Survey:
     problems: dict[Problem, None] = {}
     if (inverted := inverted_scales(graph)) is not None:
         problems[inverted] = None
-    Walk(graph, graph.outputs, problems.setdefault).run()
+    Outline(graph, graph.outputs, problems.setdefault).check()
     return Survey(_rows(graph), *_advised(graph, problems))
 
 

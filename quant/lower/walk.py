@@ -58,6 +58,8 @@ RULES: dict[type, Rule] = {
 class Walk:
     """Lowers what the given outputs need. After a problem it goes on with a stand-in."""
 
+    MOST_ELEMENTS = layout.MAX_ELEMENTS
+
     def __init__(
         self, graph: g.Graph, outputs: Sequence[str], report: Callable[[Problem], None]
     ) -> None:
@@ -71,6 +73,10 @@ class Walk:
         self._failed: set[str] = set()
 
     def run(self) -> IntegerNetwork:
+        return self._finish(*self._visit())
+
+    def _visit(self) -> tuple[tuple[View, ...], tuple[View, ...]]:
+        """Lowers every node. Returns the views of the inputs and of the outputs."""
         builder, structure = self._builder, self._structure
         for name in self._graph.inputs:
             with self._blaming(name):
@@ -82,12 +88,15 @@ class Walk:
         for builder.node, node in enumerate(structure.nodes):
             with self._blaming(node.output, node):
                 self._lower(node)
+            for name in node.inputs:
+                if structure.readers[name][-1] is node and name not in structure.outputs:
+                    self._values.pop(name, None)
         outputs = []
         for name in structure.outputs:
             if name not in self._failed:
                 with self._blaming(name):
-                    outputs.append(self._close_output(self._with_format(name)))
-        return self._finish(inputs, tuple(outputs))
+                    outputs += filter(None, [self._close_output(self._with_format(name))])
+        return inputs, tuple(outputs)
 
     @contextmanager
     def _blaming(self, name: str, node: g.Node | None = None) -> Iterator[None]:
@@ -104,7 +113,7 @@ class Walk:
 
     def _stand_in(self, shape: g.Shape) -> Value:
         """Any tensor of int8 codes. One that is too large to lay out repeats a single code."""
-        if 0 < math.prod(shape) <= layout.MAX_ELEMENTS:
+        if 0 < math.prod(shape) <= self.MOST_ELEMENTS:
             frame, index = layout.place(shape)
         else:
             frame, index = (1, 1, 1), np.broadcast_to(np.int32(0), shape)
@@ -122,7 +131,7 @@ class Walk:
         return replace(tensor, format=tensor.format or inherited)
 
     def _open_input(self, tensor: g.Tensor) -> None:
-        _check_size(tensor)
+        check_size(tensor)
         format, rows = tensor.format, index_inputs(self._graph).get(tensor.name, 0)
         if format is None and not rows:
             raise NeedsFormat
@@ -137,7 +146,7 @@ class Walk:
         )
 
     def _open_state(self, tensor: g.Tensor) -> None:
-        _check_size(tensor)
+        check_size(tensor)
         if tensor.format is None:
             raise NeedsFormat
         frame, index = layout.place(tensor.shape)
@@ -164,7 +173,7 @@ class Walk:
         if isinstance(operation, g.Unsupported):
             raise Refusal(f"is not supported: {operation.reason}")
         for name in (node.output, *node.inputs):
-            _check_size(self._graph.tensors[name])
+            check_size(self._graph.tensors[name])
         operands = [self._operand(name) for name in node.inputs]
         if isinstance(operation, g.Update):
             self._close_state(self._graph.tensors[node.inputs[0]], operands[1])
@@ -189,7 +198,7 @@ class Walk:
         if view is not None and not tensor.name.startswith("%"):
             self._views[tensor.name] = view
 
-    def _close_output(self, tensor: g.Tensor) -> View:
+    def _close_output(self, tensor: g.Tensor) -> View | None:
         builder, operand = self._builder, self._operand(tensor.name)
         whole = ports.whole_range(self._graph, self._structure.producers, tensor.name)
         if tensor.format is not None:
@@ -225,7 +234,7 @@ def _view(tensor: g.Tensor, codes: Value) -> View | None:
     return found and View(tensor.name, tensor.shape, tensor.format, stream_of(codes), *found)
 
 
-def _check_size(tensor: g.Tensor) -> None:
+def check_size(tensor: g.Tensor) -> None:
     if not 0 < math.prod(tensor.shape) <= layout.MAX_ELEMENTS:
         raise Refusal(
             f"has a tensor of shape {list(tensor.shape)}. "

@@ -17,6 +17,11 @@ from nnef_fpga.quant.lower.values.value import Operand, Value, settle
 from nnef_fpga.quant.network import CustomLayer
 
 
+def require_plugin(operation: g.Custom) -> None:
+    if plugins.find(operation.name) is None:
+        raise Refusal("has no body, and no installed plug-in implements it")
+
+
 def custom(
     builder: Builder,
     operation: g.Custom,
@@ -24,8 +29,7 @@ def custom(
     tensors: Sequence[g.Tensor],
 ) -> Value:
     """`tensors` are the inputs and then the result. All are sent with axis 1 as the channels."""
-    if plugins.find(operation.name) is None:
-        raise Refusal("has no body, and no installed plug-in implements it")
+    require_plugin(operation)
     formats = []
     for number, tensor in enumerate(tensors):
         if tensor.format is None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ from nnef_fpga.quant.lower.values.routing import concatenate, route
 from nnef_fpga.quant.lower.values.sums import total
 from nnef_fpga.quant.lower.values.value import Operand, Value
 from nnef_fpga.quant.network import Ints
+
+RUN_TIME_FILTER = "has a filter that is computed at run time. Filters must be constant"
 
 DENSE_WASTE = 2048
 """Groups get layers of their own once a dense filter would hold this many zeros for each."""
@@ -87,7 +90,7 @@ def filter_of(weights: Known, groups: int, operand: int) -> Filter:
 def data_and_weights(builder: Builder, operands: Sequence[Operand]) -> tuple[Value, Known]:
     data, weights = operands
     if not isinstance(weights, Known):
-        raise Refusal("has a filter that is computed at run time. Filters must be constant")
+        raise Refusal(RUN_TIME_FILTER)
     if data.shape[0] != 1:
         raise Refusal(f"has a batch of {data.shape[0]}. Export the model with a batch of 1")
     return streamed(builder, data), weights
@@ -147,7 +150,10 @@ def _has_min_max(term: ex.Expression) -> bool:
 
 def _dense(builder: Builder, over: Sweep, filter: Filter, channels: Index) -> Ramp:
     order = np.argsort(np.argsort(layout.channel_order(over.planes))[channels])
-    ordered = filter.moved(lambda integers: integers.take(order, axis=3))
+    in_order = layout.is_identity(order, len(order))
+    ordered = filter.moved(
+        np.ascontiguousarray if in_order else partial(np.take, indices=order, axis=3)
+    )
     return _sum(builder, _terms(builder, over, ordered, channels[order], net.Conv))
 
 

@@ -58,6 +58,14 @@ class Builder:
         self.layers[layer.name] = layer
         return layer.output
 
+    def forget(self) -> None:
+        """Drops the layers that no later one looks at, for a walk that will not use its network."""
+        self.layers = {
+            name: layer
+            for name, layer in self.layers.items()
+            if is_wide(layer.output) or isinstance(layer, net.State)
+        }
+
     def shared(self, key: Hashable, make: Callable[[], Stream]) -> Stream:
         """The stream that `make` gives, made only once for each key."""
         if key not in self._shared:

@@ -86,7 +86,7 @@ def from_codes(format: Format, codes: Ints) -> Known:
     if max(abs(whole)) >= 2**WEIGHT_BITS:
         raise Refusal("has a format whose zero point lies too far from its codes")
     scale, shift, zeros = np.broadcast_arrays(grid.scale, whole - grid.zero, whole.astype(np.int64))
-    centred = np.asarray(codes - zeros[places])
+    centred = np.asarray(codes - zeros[places] if zeros.any() else codes)
     group = np.broadcast_to(places, centred.shape)
     return Known(centred, group, scale, shift if shift.any() else None, formatted=True)
 
