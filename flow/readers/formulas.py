@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Operand
+from nnef_fpga.flow.readers.builder import Builder, Handle, Operand, with_rank
+from nnef_fpga.quant.formats import ZeroPoint
 
 # Formula 7.1.26 of Abramowitz and Stegun's Handbook of Mathematical Functions.
 _ERF_SCALE = 0.3275911
@@ -70,13 +71,39 @@ def truncate(b: Builder, x: Operand) -> Operand:
     return f("mul", f("sign", x), f("floor", f("abs", x)))
 
 
+def _codes_of(x: Operand) -> ZeroPoint | None:
+    """The format of a quantized tensor, if one scale serves all of it."""
+    format = with_rank(x.format, 0) if isinstance(x, Handle) else None
+    return format if isinstance(format, ZeroPoint) else None
+
+
+def _fixed_point(b: Builder, x: Operand, fraction_bits: int, largest: float) -> Operand:
+    """Rounds a value from 0 to `largest` inside an operator, where the file has no format."""
+    bits = math.ceil(max(largest, 1) * 2**fraction_bits).bit_length()
+    return ops.quantize(b, x, ops.zero_point(2.0**-fraction_bits, 0, x.ndim, 0, bits, signed=False))
+
+
 def log_softmax(b: Builder, x: Operand, axes: Sequence[int]) -> Operand:
+    """Of a quantized tensor, it has inner formats, so that the model needs no calibration."""
     f = partial(ops.elementwise, b)
     shifted = f("sub", x, ops.reduce(b, "max", x, axes))
-    return f("sub", shifted, f("log", ops.reduce(b, "sum", f("exp", shifted), axes)))
+    if _codes_of(x) is None:
+        return f("sub", shifted, f("log", ops.reduce(b, "sum", f("exp", shifted), axes)))
+    total = ops.reduce(b, "sum", _fixed_point(b, f("exp", shifted), 16, 1), axes)
+    logarithm = f("log", f("max", total, 1.0))
+    return f("sub", shifted, _fixed_point(b, logarithm, 8, math.log(x.size // total.size)))
 
 
 def l2_normalize(b: Builder, x: Operand, axes: Sequence[int], least_norm: float = 0.0) -> Operand:
-    f = partial(ops.elementwise, b)
-    norm = f("pow", ops.reduce(b, "sum", square(b, x), axes), 0.5)
-    return f("div", x, f("max", norm, least_norm) if least_norm else norm)
+    """Of a tensor of up to eight bits, it has inner formats, as `log_softmax` has."""
+    f, format = partial(ops.elementwise, b), _codes_of(x)
+    if format is None or format.bits > 8:
+        norm = f("pow", ops.reduce(b, "sum", square(b, x), axes), 0.5)
+        return f("div", x, f("max", norm, least_norm) if least_norm else norm)
+    # By way of its logarithm, the norm keeps eight bits over its whole range with small tables.
+    steps = f("div", x, format.scale.item())
+    energy = f("max", ops.reduce(b, "sum", square(b, steps), axes), 1.0)
+    longest = 2**format.bits * math.sqrt(x.size // energy.size)
+    logarithm = _fixed_point(b, f("mul", f("log", energy), 0.5), 8, math.log(longest))
+    inverse = _fixed_point(b, f("exp", f("neg", logarithm)), 9 + int(longest).bit_length(), 1)
+    return ops.clamp(b, f("mul", steps, inverse), -1.0, 1.0)  # This bounds a float output's format.

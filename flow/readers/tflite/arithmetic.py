@@ -1,6 +1,5 @@
 """Elementwise operators, changes of type, and reductions."""
 
-import math
 from collections.abc import Callable
 from functools import partial, reduce
 
@@ -119,35 +118,9 @@ def _softmax(call: Call) -> Operand:
     return ops.softmax(call.b, call[0] if beta == 1 else call.apply("mul", call[0], beta), [-1])
 
 
-def _fixed_point(call: Call, x: Operand, fraction_bits: int, largest: float) -> Operand:
-    """A value from 0 to `largest` inside an integer kernel, for which the file has no format."""
-    bits = math.ceil(max(largest, 1) * 2**fraction_bits).bit_length()
-    format = ops.zero_point(2.0**-fraction_bits, 0, x.ndim, 0, bits, signed=False)
-    return ops.quantize(call.b, x, format)
-
-
-def _log_softmax(call: Call) -> Operand:
-    b, f, x = call.b, call.apply, call[0]
-    if not tensors.is_quantized(call.declared(0)):
-        return formulas.log_softmax(b, x, [-1])
-    shifted = f("sub", x, ops.reduce(b, "max", x, [-1]))
-    total = ops.reduce(b, "sum", _fixed_point(call, f("exp", shifted), 16, 1), [-1])
-    logarithm = f("log", f("max", total, 1.0))
-    return f("sub", shifted, _fixed_point(call, logarithm, 7, math.log(x.shape[-1])))
-
-
 def _l2_normalization(call: Call) -> Operand:
-    b, f, x, declared = call.b, call.apply, call[0], call.declared(0)
-    if not tensors.is_quantized(declared):
-        result = formulas.l2_normalize(b, x, [-1], _LEAST_L2_NORM)
-        return call.activate(result, call.options(tflite.L2NormOptions))
-    # By way of its logarithm, the norm keeps eight bits over its whole range with small tables.
-    steps = f("div", x, float(declared.scale[0]))
-    energy = f("max", ops.reduce(b, "sum", formulas.square(b, steps), [-1]), 1.0)
-    longest = 255 * math.sqrt(x.shape[-1])
-    logarithm = _fixed_point(call, f("mul", f("log", energy), 0.5), 8, math.log(longest))
-    inverse = _fixed_point(call, f("exp", f("neg", logarithm)), 9 + int(longest).bit_length(), 1)
-    return f("mul", steps, inverse)
+    result = formulas.l2_normalize(call.b, call[0], [-1], _LEAST_L2_NORM)
+    return call.activate(result, call.options(tflite.L2NormOptions))
 
 
 def _local_response_normalization(call: Call) -> Operand:
@@ -206,7 +179,7 @@ RULES: dict[str, Rule] = {
         c.b, c[0], c.options(tflite.LeakyReluOptions).Alpha()
     ),
     "LOCAL_RESPONSE_NORMALIZATION": _local_response_normalization,
-    "LOG_SOFTMAX": _log_softmax,
+    "LOG_SOFTMAX": lambda call: formulas.log_softmax(call.b, call[0], [-1]),
     "PRELU": _prelu,
     "REDUCE_PROD": _reduce_prod,
     "RSQRT": lambda call: call.apply("pow", call[0], -0.5),

@@ -293,3 +293,25 @@ def test_dynamic_range_weights_keep_their_codes_through_quantize(tmp_path):
     expected = litert(path, {"in": x})["out"][:, 0]
     error = flow.run(quantized, x).outputs["out"] - expected
     assert np.square(error).sum() < 1e-3 * np.square(expected).sum()
+
+
+@pytest.mark.parametrize("kind", ["LOG_SOFTMAX", "L2_NORMALIZATION", "SOFTMAX", "LOGISTIC"])
+def test_a_float_tail_needs_no_calibration(tmp_path, kind):
+    net = Quantized("i1")
+    options = {"SOFTMAX": {"options": "Softmax", "beta": 1.0}}.get(kind, {})
+    net.op(kind, [net.op("DEQUANTIZE", [net.x((1, 10))])], [net.tensor(name="y")], **options)
+    path = net.save(tmp_path)
+    inputs = random_inputs(readers.read(path), 20)
+    expected = litert(path, inputs)["y"][:, 0]
+    np.testing.assert_allclose(flow.run(path, inputs).outputs["y"], expected, atol=0.004)
+
+
+def test_an_integer_svdf_follows_litert_through_time(tmp_path):
+    net = Quantized("i1")
+    features = net.constant(net.rng.integers(-127, 128, (6, 4), "i1"), scale=0.004)
+    time = net.constant(net.rng.integers(-9000, 9000, (6, 3), "i2"), scale=5e-5)
+    bias = net.constant(net.rng.integers(-(10**7), 10**7, 3, "i4"), scale=5e-5 * 2e-4)
+    state = net.tensor((1, 18), "i2", 2e-4, isVariable=True)
+    given = {"rank": 2, "fusedActivationFunction": schema.ActivationFunctionType.RELU}
+    net.op("SVDF", [net.x((1, 4)), features, time, bias, state], net.y(2), "SVDF", **given)
+    assert codes_apart(net.save(tmp_path)) <= 1
