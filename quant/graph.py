@@ -1,7 +1,7 @@
 """A model as a flat graph of a few primitives, in NNEF's own layout and real-number meaning."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -222,3 +222,9 @@ class Graph:
     outputs: tuple[str, ...]
     tensors: Mapping[str, Tensor]
     nodes: tuple[Node, ...]
+
+
+def without_data(graph: Graph) -> Graph:
+    """Its structure and formats alone."""
+    tensors = {name: replace(tensor, data=None) for name, tensor in graph.tensors.items()}
+    return replace(graph, tensors=tensors)

@@ -3,8 +3,10 @@
 import math
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +29,20 @@ from nnef_fpga.flow.folder.opened import (
 )
 from nnef_fpga.flow.folder.plan_file import plan_text, read_plan
 from nnef_fpga.flow.folder.summary import BackendName, summarize
-from nnef_fpga.flow.inputs import PerChannel, Samples
+from nnef_fpga.flow.inputs import InputWarning, PerChannel, Samples
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.target import choose_target
 from nnef_fpga.hw.plan import Plan, Toolchain
 from nnef_fpga.quant.cutting import chosen_outputs
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.graph import Graph
+from nnef_fpga.quant.formats import MinMax
+from nnef_fpga.quant.graph import Graph, without_data
 from nnef_fpga.quant.lower import lower
+
+_PLANNED_AGAIN = (
+    "The plan lacks the layers that make min/max formats exact, so the model was planned again "
+    "within the plan's budget."
+)
 
 
 @dataclass(frozen=True)
@@ -108,16 +116,24 @@ def build(
     network = lower(graph, until=outputs)
     BACKENDS[backend].check(network)
     progress("Planning")
-    design = planner.plan(
+    graph = without_data(graph)  # The network has its own copy of the weights.
+    plan_design = partial(
+        planner.plan,
         network,
         target.board,
         budget=target.budget,
         clock_mhz=target.clock_mhz,
         fps=fps,
         until=outputs,
-        given=given,
         toolchain=target.toolchain,
     )
+    try:
+        design = plan_design(given=given)
+    except InputError:
+        if not _predates_its_layers(given, graph):
+            raise
+        design = plan_design()
+        warnings.warn(_PLANNED_AGAIN, InputWarning, stacklevel=2)
     generated = BACKENDS[backend].generate(network, design, target.board, progress)
     summary = summarize(
         design,
@@ -151,6 +167,12 @@ def build(
     if had_bitstream:
         notes += report.refresh(Folder(Path(output)))  # Its rate depends on whether that is left.
     return Build(Path(output), calibration_notes + notes)
+
+
+def _predates_its_layers(plan: Plan | None, graph: Graph) -> bool:
+    """The first release rounded the zero points of min/max formats, with fewer layers."""
+    formats = (tensor.format for tensor in graph.tensors.values())
+    return bool(plan and plan.budget.released) and any(isinstance(f, MinMax) for f in formats)
 
 
 def _name(model: Path) -> str:

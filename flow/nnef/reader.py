@@ -33,9 +33,12 @@ def read(path: str | PathLike[str], *, data: bool = True) -> Graph:
 
 
 def model_files(path: str | PathLike[str]) -> dict[str, bytes]:
-    """The files that the model uses, by their names in a plain folder that reads the same."""
+    """The files that the model uses, by their names in a plain folder that reads the same.
+
+    It does not check the tensor files: `read` does.
+    """
     source = open_source(Path(path))
-    reader = _Reader(source, data=True)
+    reader = _Reader(source, data=False)
     reader.read()
     files = {name: text.encode() for name in (GRAPH, QUANT) if (text := source.text(name))}
     return files | {name: source.read(name) or b"" for name in reader.tensor_files()}

@@ -27,6 +27,7 @@ LANES = (1, 2, 4)
 _BEAT_BITS, _QUARTER_BITS = 8 * BEAT_BYTES, 2 * BEAT_BYTES
 _FIRST_SHIFT = max(LANES)  # The step by which each lane has had a turn.
 _WARM_UP = _FIRST_SHIFT + 4  # One shift takes the first beat, and three fill the window.
+_FIELDS_AT_ONCE = 1 << 21
 _QUEUE_DEPTH = 32  # Bridges the warm-up.
 
 
@@ -63,14 +64,21 @@ class Compression:
     def _beats(self, code: PrefixCode, fields: Ints, lane: int) -> tuple[NDArray[np.uint64], Ints]:
         """The beats that a lane takes, and in which steps."""
         sizes = code.sizes(fields)
-        starts = np.cumsum(sizes) - sizes
-        used_up = np.searchsorted(starts, np.arange(_QUARTER_BITS, starts[-1] + 1, _BEAT_BITS))
+        quarters = np.arange(_QUARTER_BITS, sizes[:-1].sum() + 1, _BEAT_BITS)
+        used_up = np.zeros_like(quarters)
+        beats = np.zeros(len(quarters) + 3, np.uint64)
+        before = 0
+        for first in range(0, len(fields), _FIELDS_AT_ONCE):
+            part = slice(first, first + _FIELDS_AT_ONCE)
+            starts = before + np.cumsum(sizes[part]) - sizes[part]
+            before += sizes[part].sum()
+            used_up += np.searchsorted(starts, quarters)
+            bits = code.encode(fields[part]).astype(np.uint64)
+            place = (starts % _BEAT_BITS).astype(np.uint64)
+            np.add.at(beats, starts // _BEAT_BITS, bits << place)
+            np.add.at(beats, starts // _BEAT_BITS + 1, bits >> 1 >> (_BEAT_BITS - 1 - place))
         turns = np.concatenate([[0, _FIRST_SHIFT + 1], _WARM_UP + used_up + 1])
         turns += (lane - turns) % self.lanes
-        beats = np.zeros(len(turns) + 1, np.uint64)
-        bits, place = code.encode(fields).astype(np.uint64), (starts % _BEAT_BITS).astype(np.uint64)
-        np.add.at(beats, starts // _BEAT_BITS, bits << place)
-        np.add.at(beats, starts // _BEAT_BITS + 1, bits >> 1 >> (_BEAT_BITS - 1 - place))
         taken = turns < self.cycles
         return beats[:-1][taken], turns[taken]
 

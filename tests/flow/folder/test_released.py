@@ -3,10 +3,13 @@
 import json
 from pathlib import Path
 
+import pytest
+from cases import FAULTS
 from tiny_models import encoder_decoder
 
 from nnef_fpga.flow import build, simulate
 from nnef_fpga.flow.folder.opened import Folder
+from nnef_fpga.flow.inputs import InputWarning
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -39,3 +42,11 @@ def test_a_released_plan_builds_as_it_did(tmp_path):
     assert holds(built.plan.model_dump(mode="json"), stored("plan.json"))
     assert built.summary.ddr_bytes == stored("summary.json")["ddr_bytes"]
     assert simulate(built.path).mismatches == 0
+
+
+def test_a_released_plan_for_min_max_formats_gains_the_layers_that_it_lacks(tmp_path):
+    plan = RELEASED / "min-max-plan.json"
+    with pytest.warns(InputWarning, match="planned again"):
+        built = build(FAULTS / "min-max/m", tmp_path, board="pynq-z2", plan=plan)
+    assert holds(built.plan.budget.model_dump(), stored(plan.name)["budget"])
+    assert built.plan.layers.keys() > stored(plan.name)["layers"].keys()
