@@ -44,7 +44,7 @@ def predicts(model: Path, folder: Path, board: str, budget: dict[str, int]) -> b
     files = [folder / "input.npz", folder / "expected.npz"]
     np.savez(files[0], **inputs)
     np.savez(files[1], **outputs)
-    script = ROOT / "tests/sim/on_board.py"
+    script = ROOT / "tests/sim/emulated/on_board.py"
     scenario = "one_sample_a_long_batch_and_a_second_call"
     return emulate(folder, ["python", *map(str, [script, *files]), scenario]) == 0
 

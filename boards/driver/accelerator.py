@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from . import files
 from .codec import Arrays, Codec
 from .fabric import Fabric
-from .files import AcceleratorError
+from .files import AcceleratorError, read_clock_limit, read_metadata, read_vectors, read_weights
 from .shell import Cycles, Shell
 
 _BUFFER_BYTES = 4 << 20
@@ -72,19 +71,19 @@ class Accelerator:
         self, folder: str | Path = ".", *, batch_size: int | None = None, timeout: float = 2.0
     ) -> None:
         self.folder = Path(folder).resolve()
-        self.metadata = files.read_metadata(self.folder)
+        self.metadata = read_metadata(self.folder)
         self._codec = codec = Codec(self.metadata)
         self.inputs, self.outputs = codec.inputs, codec.outputs
         largest = max(codec.input_bytes, codec.output_bytes)
         self._usual_batch = max(1, min(_BUFFER_SAMPLES, _BUFFER_BYTES // largest))
         self.batch_size = self._usual_batch if batch_size is None else batch_size
         _require_count("batch_size", self.batch_size, 1, _MOST_BUFFER_BYTES // largest)
-        if not isinstance(timeout, numbers.Real) or not timeout >= 0:
+        if not isinstance(timeout, int | float | np.number) or not timeout >= 0:
             raise ValueError(f"timeout must be a number of seconds, not {timeout!r}.")
         self.batch_size, self.timeout = int(self.batch_size), timeout
-        self._vectors = files.read_vectors(self.folder, codec)
-        weights = files.read_weights(self.folder, self.metadata)
-        limit = files.read_clock_limit(self.folder, self.metadata)
+        self._vectors = read_vectors(self.folder, codec)
+        weights = read_weights(self.folder, self.metadata)
+        limit = read_clock_limit(self.folder, self.metadata)
 
         self._fabric = Fabric(self.folder, self.metadata)
         self.device = self._fabric.device

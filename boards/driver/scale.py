@@ -48,6 +48,17 @@ def wrong_scale(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> str:
     return ""
 
 
+def stray_sample(samples: np.ndarray, low: np.ndarray, high: np.ndarray) -> str:
+    """Names the first of `samples` that is on a wrong scale by itself; empty if none is."""
+    if samples.size == 0:
+        return ""
+    far = far_outside(samples, low, high)
+    for index in np.flatnonzero(far.any(axis=tuple(range(1, far.ndim)))):
+        if problem := wrong_scale(samples[index : index + 1], low, high):
+            return f"sample {index} {problem}"
+    return ""
+
+
 def picture_scaling(low: float, high: float) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
     """The usual `mean` and `std` for which `(pixel - mean) / std` has this range, if there are any.
 

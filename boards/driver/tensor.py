@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .scale import wrong_scale
+from .scale import stray_sample, wrong_scale
 
 
 class Tensor:
@@ -108,17 +108,30 @@ class Tensor:
             raise ValueError(f"{self.name} holds codes outside {self.low}..{self.high}.")
         if codes or self._kind == "integer":
             return
-        if not saturate and (problem := wrong_scale(x, *self.limits)):
-            remedy = "Scale" if x.dtype.kind == "f" else "Pass codes=True for codes, or else scale"
-            raise ValueError(
-                f"{self.name} {problem}. {remedy} the values as in training. "
-                "To use them as they are, pass saturate=True."
-            )
-        if x.dtype.kind != "f":
+        if not saturate:
+            self._check_scale(x.reshape(-1, *self.shape))
+        if x.dtype.kind != "f" and not self._codes_are_values:
             message = (
                 f"{self.name} holds integers, taken as real values. For codes, pass codes=True."
             )
             warnings.warn(message, stacklevel=4)
+
+    @property
+    def _codes_are_values(self) -> bool:
+        low, high = self.limits
+        return bool((low == self.low).all() and (high == self.high).all())
+
+    def _check_scale(self, samples: np.ndarray) -> None:
+        low, high = self.limits
+        if problem := wrong_scale(samples, low, high):
+            real = samples.dtype.kind == "f"
+            remedy = "Scale" if real else "Pass codes=True for codes, or else scale"
+            raise ValueError(
+                f"{self.name} {problem}. {remedy} the values as in training. "
+                "To use them as they are, pass saturate=True."
+            )
+        if problem := stray_sample(samples, low, high):
+            warnings.warn(f"{self.name}: {problem}.", stacklevel=5)
 
     def _transpose_hint(self, shape: tuple[int, ...]) -> str:
         batch = len(shape) - len(self.shape)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.boards.driver.scale import far_outside, wrong_scale
+from nnef_fpga.boards.driver.scale import stray_sample, wrong_scale
 from nnef_fpga.flow.inputs.arrays import (
     InputWarning,
     Samples,
@@ -139,10 +139,8 @@ def _check_scale(x: NDArray[Any], low: Reals, high: Reals, place: str, pictures:
         else:
             remedy = "Scale them as in training"
         raise InputError(f"{place} {problem}. {remedy}. To use them as they are, pass --saturate.")
-    for index in np.flatnonzero(far_outside(x, low, high).reshape(len(x), -1).any(axis=1)):
-        if problem := wrong_scale(x[index : index + 1], low, high):
-            warnings.warn(f"{place}: sample {index} {problem}.", InputWarning, stacklevel=3)
-            break
+    if problem := stray_sample(x, low, high):
+        warnings.warn(f"{place}: {problem}.", InputWarning, stacklevel=3)
 
 
 def _by_name(given: Any, names: list[str], place: str) -> Mapping[str, Any]:

@@ -127,3 +127,17 @@ def test_a_picture_is_the_sample_that_the_commands_read(tmp_path, channels, mode
     wanted = load_samples(file, {"x": x.shape}, formats={"x": unit}, **scaling)["x"][0]
     found = codec(x).inputs["x"].picture(file, **scaling)
     assert found.shape == wanted.shape and (found == wanted).all()
+
+
+def test_one_sample_on_another_scale_is_named():
+    x = np.ones((30, 1, 2, 2))
+    x[7] *= 255
+    with pytest.warns(UserWarning, match="x: sample 7 holds 255"):
+        codec(view("x", INT8, 1, 2, 2)).batches(x, False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_pixels_for_a_model_of_pixels_get_no_warning():
+    pixels = formats.ZeroPoint(np.zeros((1, 1, 1, 1), int), per_channel(1), 8, False, False)
+    for count in (0, 2):
+        codec(view("x", pixels, 1, 2, 2)).batches(np.full((count, 1, 2, 2), 200, np.uint8), False)

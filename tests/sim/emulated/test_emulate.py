@@ -16,6 +16,7 @@ from nnef_fpga.boards.board import board_names
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.flow.commands.emulate import emulate
 from nnef_fpga.flow.commands.run import run
+from nnef_fpga.flow.folder.opened import open_folder
 from nnef_fpga.quant.errors import InputError
 
 DEMO = Path(__file__).parents[3] / "flow/demo_model"
@@ -130,14 +131,10 @@ def test_ending_emulate_ends_the_command(moved):
     assert emulate(moved, ["python", "-c", program]) == 128 + 15
 
 
-def test_a_folder_with_no_shell_is_told_how_to_get_one(moved, tmp_path):
-    old = shutil.copytree(moved, tmp_path / "my build")
-    design = json.loads((old / "design.json").read_text())
-    del design["shell"]
-    (old / "design.json").write_text(json.dumps(design))
-    (old / "deploy/inference.ipynb").write_text("mine")
+def test_a_released_folder_is_told_how_to_get_a_shell(tmp_path):
+    old = shutil.copytree(Path(__file__).parents[2] / "flow/folder/released", tmp_path / "my build")
+    tiny_models.encoder_decoder(old / "model")
     with pytest.raises(InputError, match="too old") as refusal:
         emulate(old, ["true"])
     cli(*shlex.split(str(refusal.value).splitlines()[-1])[1:])
-    assert emulate(old, ["true"]) == 0
-    assert (old / "deploy/inference.ipynb").read_text() == "mine"
+    assert open_folder(old).manifest.shell == "axi3"
