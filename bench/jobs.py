@@ -179,7 +179,7 @@ def all_jobs() -> list[Job]:
             _source(ONNX / name / "model.onnx")
             for name in ("binary-cnn", "causal-tcn", "yolo5-head")
         ),
-        _source(ONNX / "conv-3d" / "model.onnx", 1000),
+        *(_source(ONNX / name / "model.onnx", 1000) for name in ("conv-3d", "embedding")),
         *(
             _source(
                 ONNX / name / "model.onnx", 1000, {"predicted_lut": 6000, "predicted_bram36": 8}

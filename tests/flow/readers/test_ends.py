@@ -5,7 +5,10 @@ import pytest
 from onnx_text import MODELS, save
 
 from nnef_fpga import flow
+from nnef_fpga.boards.driver import Codec
 from nnef_fpga.flow import readers
+from nnef_fpga.flow.folder.deploy import ports
+from nnef_fpga.quant.lower import lower
 
 RANDOM = np.random.default_rng(0)
 CODES = RANDOM.integers(-127, 128, (4, 3)).astype(np.int8)
@@ -57,3 +60,23 @@ def test_an_input_that_something_reads_unrounded_is_left_to_calibration(tmp_path
 def test_a_float_model_gets_no_format():
     graph = readers.read(MODELS / "keras-dense/model.onnx")
     assert not any(tensor.format for tensor in graph.tensors.values())
+
+
+def driver_input(path):
+    network = lower(readers.read(path))
+    return Codec(ports(network, network) | {"strips": None}).inputs["x"]
+
+
+@pytest.mark.parametrize(("before", "shift"), [("n = Identity(x)", 0), ("n = Add(x, s)", 1)])
+def test_the_driver_rounds_an_inputs_ties_as_the_model_does(tmp_path, before, shift):
+    steps = np.arange(-16, 16).reshape(8, 4) / 2
+    codes = driver_input(layer(tmp_path, before=before)).quantize(steps / 32)
+    assert np.array_equal(codes, np.rint(steps + shift))
+
+
+def test_the_driver_refuses_an_index_beyond_the_table(tmp_path):
+    text = "g (int64[1,2] x) => (float[] y) { w = DequantizeLinear(codes, s) y = Gather(w, x) }"
+    x = driver_input(save(tmp_path, text, **CONSTANTS))
+    x.check(np.array([0, 3]), codes=False)
+    with pytest.raises(ValueError, match=r"0\.\.3"):
+        x.check(np.array([0, 4]), codes=False, saturate=True)
