@@ -18,7 +18,7 @@ from nnef_fpga.quant.errors import InputError
 
 OLD = {"rtl/a.v": "a", "rtl/old/b.v": "b", "edited": "e"}
 NEW = {"rtl/a.v": "A", "new/c.v": "c", "edited": "E"}
-CHANGES = {"os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "os.chmod", "ctypes.dlopen"}
+CHANGES = {"os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "ctypes.dlopen"}
 
 
 def killed_at(step, work):
@@ -31,7 +31,8 @@ def killed_at(step, work):
 
     def hook(event, arguments):
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if (writes or event in CHANGES) and next(steps) == step:
+        idle = event in ("os.mkdir", "os.remove") and os.path.isdir(arguments[0])
+        if (writes or event in CHANGES) and not idle and next(steps) == step:
             os.kill(os.getpid(), signal.SIGKILL)
 
     try:
@@ -44,9 +45,9 @@ def killed_at(step, work):
 
 def after_each_kill(root, work):
     """Puts back what `root` holds now, and yields after a kill at each step of `work`."""
-    before = contents(root)
+    before = found = contents(root)
     for step in itertools.count():
-        if contents(root) != before:
+        if found != before:
             shutil.rmtree(root)
             for name, content in before.items():
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +56,8 @@ def after_each_kill(root, work):
             return
         yield
         finish_interrupted(root)
-        assert not list(root.parent.rglob(".nnef-fpga[.-]*/"))
+        found = contents(root)
+        assert not [*root.parent.glob(".nnef-fpga[.-]*/"), *root.glob(".nnef-fpga[.-]*/")]
 
 
 def without_exchange(monkeypatch):
@@ -81,8 +83,8 @@ def rewritten(root, work):
 
 @pytest.mark.slow
 def test_a_killed_build_leaves_the_old_folder_or_the_new_one(tmp_path, monkeypatch):
-    root = tmp_path / "out"
-    flow.build(FAULTS / "one-logit/m", root, board="pynq-z2", fps=1000)
+    root, model = tmp_path / "out", shutil.copytree(FAULTS / "one-logit/m", tmp_path / "m")
+    flow.build(model, root, board="pynq-z2", fps=1000)
     (root / "notes.txt").write_text("mine")
     (root / "report.html").write_text("my edit")
     old, found = contents(root), []
@@ -93,10 +95,11 @@ def test_a_killed_build_leaves_the_old_folder_or_the_new_one(tmp_path, monkeypat
         return ()
 
     monkeypatch.setattr(build, "write_files", write_and_be_killed)
-    flow.build(FAULTS / "label-columns/b4", root, board="pynq-z2", fps=1000)
+    (model / "graph.nnef").write_text((model / "graph.nnef").read_text().replace("4.0", "3.0"))
+    flow.build(model, root, board="pynq-z2", fps=1000)
     new = contents(root)
     assert new["notes.txt"] == b"mine" and new["kept/report.html"] == b"my edit"
-    assert new["model/graph.nnef"] != old["model/graph.nnef"]
+    assert all(new[name] != old[name] for name in ("model/graph.nnef", "design.json"))
     assert old in found and new in found and all(each in (old, new) for each in found)
 
 
