@@ -9,15 +9,21 @@ from nnef_fpga.quant import network as net
 from nnef_fpga.quant.network import Ints
 
 _WEIGHTS_AT_ONCE = 1 << 20
+_CODES_AT_ONCE = 1 << 20  # Rounding takes several temporary arrays of this size.
 
 
 def apply_rounding(rounding: net.Rounding, accumulators: Ints) -> Ints:
     """The exact codes of `accumulators`, whose last axis is the channel."""
     if rounding is None:
         return accumulators
-    if isinstance(rounding, net.Linear):
-        return _apply_linear(rounding, accumulators)
     codes = np.empty(accumulators.shape, np.int64)
+    if isinstance(rounding, net.Linear):
+        channels = accumulators.shape[-1]
+        given, found = accumulators.reshape(-1, channels), codes.reshape(-1, channels)
+        pixels = max(_CODES_AT_ONCE // channels, 1)
+        for start in range(0, len(given), pixels):
+            found[start : start + pixels] = _apply_linear(rounding, given[start : start + pixels])
+        return codes
     for channel in range(accumulators.shape[-1]):
         steps = np.searchsorted(rounding.thresholds[channel], accumulators[..., channel], "right")
         codes[..., channel] = rounding.codes[channel, steps]

@@ -31,27 +31,41 @@ def from_frames(view: View, frames: Ints) -> Ints:
     return split.reshape(-1, *shape)
 
 
-def evaluate(network: IntegerNetwork, codes: Mapping[str, Ints]) -> dict[str, Ints]:
-    """Every stream's frames, by name. With state, the samples are time steps after a reset."""
+def evaluate(
+    network: IntegerNetwork, codes: Mapping[str, Ints], *, outputs_only: bool = False
+) -> dict[str, Ints]:
+    """Every stream's frames, by name. With state, the samples are time steps after a reset.
+
+    `outputs_only` saves memory: it takes a sample at a time, and drops each other stream after its
+    last reader.
+    """
     inputs = {
         view.stream.name: to_frames(view, np.asarray(codes[view.name], dtype=np.int64))
         for view in network.inputs
     }
     count = len(next(iter(inputs.values())))
     states = [layer for layer in network.layers if isinstance(layer, net.State)]
-    if not states or not count:
-        return _evaluate_layers(network, inputs, count)
+    if not (states or outputs_only) or not count:
+        return _evaluate_layers(network, inputs, count, {})
+    last_readers = {}
+    if outputs_only:
+        last_readers = {stream.name: layer for layer in network.layers for stream in layer.inputs}
+        for stream in (*(v.stream for v in network.outputs), *(s.inputs[0] for s in states)):
+            last_readers.pop(stream.name, None)
     held = {state.name: state.initial[None] for state in states}
     steps = []
     for step in range(count):
         given = {name: frames[step : step + 1] for name, frames in inputs.items()}
-        steps.append(_evaluate_layers(network, given | held, 1))
+        steps.append(_evaluate_layers(network, given | held, 1, last_readers))
         held = {state.name: steps[-1][state.inputs[0].name] for state in states}
     return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 
 
 def _evaluate_layers(
-    network: IntegerNetwork, given: dict[str, Ints], count: int
+    network: IntegerNetwork,
+    given: dict[str, Ints],
+    count: int,
+    last_readers: Mapping[str, net.Layer],
 ) -> dict[str, Ints]:
     streams = dict(given)
     for layer in network.layers:
@@ -61,6 +75,8 @@ def _evaluate_layers(
         elif not isinstance(layer, net.State):
             frames = [streams[stream.name] for stream in layer.inputs]
             streams[out.name] = evaluate_layer(layer, frames, count)
+            for name in {s.name for s in layer.inputs if last_readers.get(s.name) is layer}:
+                del streams[name]
     return streams
 
 

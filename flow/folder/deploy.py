@@ -142,7 +142,7 @@ def _test_vectors(network: IntegerNetwork, count: int) -> bytes:
         level = random.integers(stream.low, stream.high, (count, 1, 1, 1), endpoint=True)
         frames = level + (noise - level) // (1 << np.arange(count).reshape(level.shape))
         inputs[view.name] = reference.from_frames(view, frames)
-    streams = reference.evaluate(network, inputs)
+    streams = reference.evaluate(network, inputs, outputs_only=True)
     arrays: dict[str, Any] = {
         f"input{n}": _narrow(codes) for n, codes in enumerate(inputs.values())
     }
