@@ -46,9 +46,7 @@ def print_implementation(done: "Implementation") -> None:
     if layers := list(dict.fromkeys(stage.layer for stage in done.critical_path)):
         say(f"Slowest:   a path through {', then '.join(layers)}")
     if done.read_back:
-        say(
-            f"Read back: {sum(done.read_back.values()):,} DSPs, memories and LUTs equal the netlist"
-        )
+        say(f"Read back: {sum(done.read_back.values()):,} cells equal the netlist")
     rate = f"Rate:      {number(done.fps)} frames a second at {done.clock_mhz:g} MHz"
     if done.clock_mhz < done.asked_mhz:
         say(f"{rate}, since timing is not met at {done.asked_mhz:g} MHz", "yellow")

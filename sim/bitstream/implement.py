@@ -12,8 +12,10 @@ from nnef_fpga.sim import sources, tools
 from nnef_fpga.sim.bitstream import route
 from nnef_fpga.sim.bitstream.programs import Programs
 from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, timing
+from nnef_fpga.sim.bitstream.signoff.signals import net_numbers
 from nnef_fpga.sim.bitstream.xray import assembler
 from nnef_fpga.sim.bitstream.xray.database import Database, bit_number
+from nnef_fpga.sim.bitstream.xray.fabric import Fabric
 
 _PATHS_REPORTED = 10
 
@@ -50,8 +52,11 @@ def implement(
 ) -> Implemented:
     """Raises route.NoRoom if the design is too full, and CheckError if it is not safe to load."""
     route.synthesize(design, top, work, progress)
-    route.place_and_route(work, top, programs, part=part, clock_mhz=clock_mhz, progress=progress)
-    return sign_off(work, top, programs, part=part, progress=progress)
+    fabric = programs.fabric(part)
+    route.place_and_route(
+        work, top, programs, part=part, clock_mhz=clock_mhz, fabric=fabric, progress=progress
+    )
+    return sign_off(work, top, programs, part=part, fabric=fabric, progress=progress)
 
 
 def sign_off(
@@ -60,11 +65,12 @@ def sign_off(
     programs: Programs,
     *,
     part: str,
+    fabric: Fabric | None = None,
     progress: tools.Progress = tools.to_stderr,
 ) -> Implemented:
     """Times what nextpnr left in `work`, mends its hold, and writes and checks its bitstream."""
     progress("Timing every path")
-    fabric = programs.fabric(part)
+    fabric = fabric or programs.fabric(part)
     design = routed.read(work.routed, fabric.database)
     mended = hold.mend(design, fabric)
     analysis = mended.analysis
@@ -125,7 +131,7 @@ def read_bitstream(file: Path, programs: Programs, database: Database) -> set[in
 
 def _deeply_named(path: timing.Path, module: Mapping[str, Any]) -> timing.Path:
     """nextpnr keeps a net's shortest name, and the longest says whose it is."""
-    numbers = readback.net_numbers(module)
+    numbers = net_numbers(module)
     aliases: dict[object, list[str]] = {numbers.get(step.net): [] for step in path.steps}
     for name, number in numbers.items():
         if number in aliases and "$" not in name:

@@ -1,4 +1,4 @@
-"""What the bits of a DSP or a block RAM must be, for a cell of a Yosys netlist.
+"""What the bits of a DSP, a block RAM or the processor must be, for a cell of a Yosys netlist.
 
 This follows the definitions in Project X-Ray's fuzzers, and what Vivado is known to write.
 It shares nothing with nextpnr's writer, or with the corrections that we make to that.
@@ -148,6 +148,14 @@ def ram_pins(cell: Mapping[str, Any], half: int) -> list[Pin]:
             straight = f"ZINV_{port}" if port in _RAM_INVERTIBLE else None
             pins.append(Pin(name, bits[0], straight, given.get(f"IS_{port}_INVERTED") == "1"))
     return pins
+
+
+def processor_pins(cell: Mapping[str, Any]) -> list[Pin]:
+    return [
+        Pin(f"{port}{n}" if len(bits) > 1 else port, bit)
+        for port, bits in _inputs(cell).items()
+        for n, bit in enumerate(bits)
+    ]
 
 
 def _inputs(cell: Mapping[str, Any]) -> dict[str, list[Bit]]:
