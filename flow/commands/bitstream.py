@@ -79,7 +79,7 @@ def bitstream(
 def existing(folder: Folder) -> Implementation | None:
     """What `bitstream` found of the one that the folder has, if it still holds."""
     record = made.current(folder)
-    return record and _result(folder, dict(record.result) | {"notes": ()})
+    return _result(folder, dict(record.result) | {"notes": ()}) if record else None
 
 
 def _result(folder: Folder, figures: dict[str, Any]) -> Implementation:
@@ -88,7 +88,7 @@ def _result(folder: Folder, figures: dict[str, Any]) -> Implementation:
     timed = timing.model_dump(exclude={"version", "design_hash", "clock_mhz"})
     rates = {"fps": clock_mhz * 1e6 / summary.interval_cycles, "required_fps": summary.required_fps}
     clocks = {"asked_mhz": summary.plan.clock_mhz, "clock_mhz": clock_mhz}
-    return Implementation(**figures | timed | rates | clocks)
+    return Implementation.model_validate(figures | timed | rates | clocks)
 
 
 def _choose(folder: Folder) -> Toolchain:

@@ -114,7 +114,7 @@ def sign_off(
 def write_bitstream(bits: set[int], file: Path, programs: Programs, database: Database) -> None:
     frames = file.with_suffix(".frames")
     frames.write_text(assembler.frames(bits), "ascii")
-    part = ["--part_file", database.part_file, "--part_name", database.part]
+    part = ["--part_file", str(database.part_file), "--part_name", database.part]
     files = ["--frm_file", frames.name, "--output_file", file.name]
     programs.frames_to_bit.run(*part, *files, cwd=file.parent)
 
@@ -122,7 +122,7 @@ def write_bitstream(bits: set[int], file: Path, programs: Programs, database: Da
 def read_bitstream(file: Path, programs: Programs, database: Database) -> set[int]:
     """The bits that are set, as Project X-Ray's own reader finds them."""
     listed = file.with_suffix(".bits")
-    options = ["--part_file", database.part_file, "-z", "-y", "-o", listed.name]
+    options = ["--part_file", str(database.part_file), "-z", "-y", "-o", listed.name]
     programs.bitread.run(*options, file.name, cwd=file.parent)
     with listed.open(encoding="ascii") as lines:
         places = (line.split("_") for line in lines if line.startswith("bit_"))

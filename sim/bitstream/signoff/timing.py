@@ -230,9 +230,11 @@ class Analysis:
             stack.pop()
             if not done[signal]:
                 done[signal] = True
-                for source, early, late in (*signal.inputs, *signal.launches):
-                    signal.early_ns = min(signal.early_ns, source.early_ns + early)
-                    signal.late_ns = max(signal.late_ns, source.late_ns + late)
+                causes: list[tuple[_Signal | _Edge, float, float]]
+                causes = [*signal.inputs, *signal.launches]
+                for cause, early, late in causes:
+                    signal.early_ns = min(signal.early_ns, cause.early_ns + early)
+                    signal.late_ns = max(signal.late_ns, cause.late_ns + late)
         self._checks = [check for check in self._checks if check.signal.late_ns > -math.inf]
         if not self._checks:
             raise CheckError("The design has no path from one register to another.")

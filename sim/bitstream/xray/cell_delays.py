@@ -17,7 +17,7 @@ _ENTRY = re.compile(
 )
 
 _RESET_SETUP_NS = 0.55
-"""The database has no check of a flip-flop's synchronous reset. This gives 0.53 ns or more at the
+"""The database has no check of a flip-flop's synchronous reset. This gives over 0.5 ns at the
 slice's pin, where Vivado's reports show 0.43."""
 
 _DSP_DEFAULTS = {
@@ -95,7 +95,7 @@ _Entry = tuple[str, str, str, float, float]
 def _cells(file: Path) -> list[tuple[str, str, list[_Entry]]]:
     """Type, instance and entries. A delay's entry keeps its second pair: the slow corner's."""
     return [
-        (kind, instance, [(*e[:3], float(e[3]), float(e[4])) for e in _ENTRY.findall(body)])
+        (kind, instance, [(a, b, c, float(d), float(e)) for a, b, c, d, e in _ENTRY.findall(body)])
         for kind, instance, body in _CELL.findall(file.read_text("utf-8"))
     ]
 
@@ -165,7 +165,7 @@ def _dsp(file: Path, settings: tuple[tuple[str, str], ...]) -> Arcs:
 @cache
 def _block_ram(file: Path, sdp: bool, modes: tuple[str, ...], registers: tuple[str, ...]) -> Arcs:
     """With one write and one read port, port B writes all inputs and A reads all outputs."""
-    by_kind = defaultdict(list)
+    by_kind: dict[str, list[_Entry]] = defaultdict(list)
     for kind, _, entries in _cells(file):
         by_kind[kind.removeprefix("RAMBFIFO36E1")] += entries
     arcs = Arcs()
