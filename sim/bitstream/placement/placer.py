@@ -26,7 +26,6 @@ def place(
     *,
     clock_mhz: float,
     seed: int,
-    effort: float = 1,
     progress: tools.Progress,
 ) -> None:
     """Raises NoRoom if the part is too small. `seed` alone decides what is left to chance."""
@@ -41,7 +40,7 @@ def place(
         ports += [port for port, net in processor.outputs.items() if netlist.sinks[net]]
         found = sites.processor_pins(fabric, tile, ports)
         pins |= {(processor, port): beside for port, beside in found.items()}
-    lines = [(1000 / clock_mhz, effort, seed), *problem.rows(netlist, pieces, columns, pins)]
+    lines = [(1000 / clock_mhz, seed), *problem.rows(netlist, pieces, columns, pins)]
     text = "".join(" ".join(f"{value:.10g}" for value in line) + "\n" for line in lines)
     (folder / "placement.txt").write_text(text, "ascii")
     places = _run(folder, progress)

@@ -6,7 +6,8 @@
 #include "timing.h"
 
 class Annealing {
-    static constexpr int ROUNDS = 100, MOVES_A_PIECE = 20, TALLEST_SWAP = 24;
+    static constexpr int ROUNDS = 100, LAST_ROUNDS = 20, SWEEPS = 6, MOVES_A_SWEEP = 4;
+    static constexpr int TALLEST_SWAP = 24;
     static constexpr float HOT = 5, COLD = 0.25f;
     // A slice with more inputs than this crowds its switch box.
     static constexpr float EASY_PINS = 16, CROWDING = 0.12f;
@@ -170,6 +171,23 @@ class Annealing {
         return true;
     }
 
+    void try_move(const Piece &piece) {
+        int unit = piece.units[random.below(piece.units.size())];
+        float reach = (1.6f + temperature) * (piece.resource == SLICE ? 1 : 5);
+        Point aim = now[unit];
+        if (!random.below(3) && !edges[unit].empty()) {
+            // Towards a neighbour, but not far: wire is the same anywhere between two, delay is not.
+            Point other = now[edges[unit][random.below(edges[unit].size())].other];
+            for (int axis : {0, 1}) aim[axis] += std::clamp(other[axis] - aim[axis], -2 * reach, 2 * reach);
+            reach /= 2;
+        }
+        int target = site_near(piece.resource, {aim.x + random.within(reach), aim.y + random.within(reach)});
+        if (piece.loose && random.below(24))
+            swap_units(unit, target);
+        else
+            swap_sites(o.site_of[unit], target);
+    }
+
     std::vector<std::pair<int, int>> site_moves;
     std::vector<Contents> carried;
 
@@ -183,29 +201,22 @@ class Annealing {
         next = now;
     }
 
+    // Of the last rounds, which differ little in wire, it keeps the one with the shortest path.
     template <class Report> void run(Report report) {
-        for (int round = 0; round <= ROUNDS; round++) {
+        std::vector<int> sites, slots;
+        float shortest = INFINITY;
+        for (int round = 0;; round++) {
             for (size_t u = 0; u < now.size(); u++) p.units[u].at = now[u];
             timing.update(), find_edges(), report(round, ROUNDS);
+            if (round > ROUNDS - LAST_ROUNDS && timing.slowest_ns < shortest)
+                shortest = timing.slowest_ns, sites = o.site_of, slots = o.slot_of;
             if (round == ROUNDS) break;
             temperature = HOT * std::pow(COLD / HOT, float(round) / (ROUNDS - 1));
-            float reach = 1.6f + temperature;
-            // Piece by piece, so that a piece's edges stay in the cache for all of its moves.
-            for (int sweep = 0; sweep < std::max(p.effort * MOVES_A_PIECE / 4, 1.f); sweep++)
+            // Several moves a piece, so that its edges stay in the cache.
+            for (int sweep = 0; sweep < SWEEPS; sweep++)
                 for (const Piece &piece : p.pieces)
-                    for (int tried = 0; tried < 4; tried++) {
-                        int unit = piece.units[random.below(piece.units.size())];
-                        Point aim = now[unit];
-                        float within = piece.resource == SLICE ? reach : 5 * reach;
-                        if (!random.below(3) && !edges[unit].empty())
-                            aim = now[edges[unit][random.below(edges[unit].size())].other], within /= 2;
-                        aim.x += random.within(within), aim.y += random.within(within);
-                        int target = site_near(piece.resource, aim);
-                        if (piece.loose && random.below(24))
-                            swap_units(unit, target);
-                        else
-                            swap_sites(o.site_of[unit], target);
-                    }
+                    for (int tried = 0; tried < MOVES_A_SWEEP; tried++) try_move(piece);
         }
+        o.site_of = sites, o.slot_of = slots;
     }
 };

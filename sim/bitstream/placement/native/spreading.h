@@ -5,7 +5,11 @@
 #include "timing.h"
 
 class Spreading {
-    static constexpr int ROUNDS = 120, SOLVER_STEPS = 40;
+    static constexpr int ROUNDS = 70, SOLVER_STEPS = 70;
+    static constexpr float FIRST_TIE = 0.001f, LAST_TIE = 0.5f;
+    // DSPs and block RAMs have few places, so they are held much harder and the logic follows them.
+    // That halves the wire of a design that uses most DSPs.
+    static constexpr float SCARCE_TIE = 30;
     // Logic that is packed more tightly than this takes the router long.
     static constexpr float USUAL_DENSITY = 0.7f;
 
@@ -127,6 +131,7 @@ class Spreading {
             pulled.push_back({middle.x + random.within(1), middle.y + random.within(1)});
             strength.push_back(0);
             for (int u : piece.units) strength.back() += 1 + p.units[u].pins / 3.f;
+            if (piece.resource != SLICE) strength.back() *= SCARCE_TIE;
         }
         for (const Unit &u : p.units) {
             node_of.push_back(u.piece == NONE ? pulled.size() : u.piece);
@@ -134,7 +139,7 @@ class Spreading {
         }
         spread = pulled;
         for (int round = 0; round < ROUNDS; round++) {
-            float tie = 0.002f * std::pow(300.f, float(round) / ROUNDS);
+            float tie = FIRST_TIE * std::pow(LAST_TIE / FIRST_TIE, float(round) / ROUNDS);
             for (int axis : {0, 1}) solve(axis, tie);
             spread = pulled;
             spread_over(SLICE, false), spread_over(SLICE, true);

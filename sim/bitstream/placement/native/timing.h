@@ -5,9 +5,9 @@
 
 class Timing {
     // A line through the delays of routed nets.
-    static constexpr float WIRE_NS = 0.55f, ROW_NS = 0.036f;
+    static constexpr float WIRE_NS = 0.7f, ROW_NS = 0.04f;
     // A connection weighs more once its slowest path takes this share of the slowest of all.
-    static constexpr float CRITICAL_FROM = 0.5f, MOST_WEIGHT = 24, KEPT = 0.8f;
+    static constexpr float CRITICAL_FROM = 0.5f, MOST_WEIGHT = 24, KEPT = 0.88f;
 
     const Problem &p;
     std::vector<int> order;  // Of connections, each after all that lead to its driver.
