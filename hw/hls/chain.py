@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from nnef_fpga.hw.hls.node import Node, Range, Unsupported
+from nnef_fpga.hw.hls.node import MOST_READERS, Node, Range, Unsupported
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.network import Ints, Stream
 
@@ -77,6 +77,37 @@ class Chain:
         )
         self.nodes.append(node)
         return node
+
+    def concat(self, parts: Sequence[Node], values: Range) -> Node:
+        """Joins the channels of parts that have the output's pixels."""
+        joined = parts[0]
+        for part in parts[1:]:
+            shape = *shape_of(self.output)[:-1], joined.shape[-1] + part.shape[-1]
+            joined = self.kernel("concat", [joined, part], values, shape=shape)
+        return joined
+
+    def copies(self, source: Node, count: int) -> list[Node]:
+        """A node for each of `count` readers, which together are one reader of `source`."""
+        if count == 1:
+            return [source]
+        copy = self.kernel("send", [source], source.range, shape=source.shape)
+        direct = min(count, MOST_READERS) - 1
+        return [copy] * direct + self.copies(copy, count - direct)
+
+    def split(self, source: Node, runs: Sequence[slice]) -> list[Node]:
+        """A node for each run of the source's channels."""
+        if len(runs) == 1:
+            return [source]
+        return [
+            self.kernel(
+                "select",
+                [copy],
+                source.range,
+                shape=(*source.shape[:-1], run.stop - run.start),
+                tables={"indices": range(run.start, run.stop)},
+            )
+            for copy, run in zip(self.copies(source, len(runs)), runs, strict=True)
+        ]
 
     def _name(self, operation: str) -> str:
         return f"{self.name}_{len(self.nodes)}_{operation.lower()}"

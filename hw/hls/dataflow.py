@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 from nnef_fpga.hw.hls.chain import Chain, shape_of
 from nnef_fpga.hw.hls.layers import translate
-from nnef_fpga.hw.hls.node import Node, Unsupported
+from nnef_fpga.hw.hls.node import MOST_READERS, Node, Unsupported
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork, View
 
-_MOST_READERS = 7  # Of `nnet::clone_stream`.
 _MOST_INPUT_BITS = 24  # hls4ml's test bench reads its inputs as floats.
 
 
@@ -70,8 +69,8 @@ def _check_streams(network: IntegerNetwork) -> None:
     readers = Counter(stream.name for layer in network.layers for stream in layer.inputs)
     readers.update(view.stream.name for view in network.outputs)
     for name, count in readers.items():
-        if count > _MOST_READERS:
-            raise _refusal(name, f"a tensor with more than {_MOST_READERS} readers")
+        if count > MOST_READERS:
+            raise _refusal(name, f"a tensor with more than {MOST_READERS} readers")
     for view in network.inputs:
         if not readers[view.stream.name]:
             raise _refusal(view.name, "an input that no output depends on")

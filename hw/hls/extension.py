@@ -10,7 +10,9 @@ from hls4ml.model.layers import Layer, register_layer
 from nnef_fpga.hw.hls.node import Node, precision
 
 BACKEND = "Vitis"
-_HEADERS = [Path(__file__).with_name(name) for name in ("nnef_arithmetic.h", "nnef_layout.h")]
+_HEADERS = [
+    Path(__file__).with_name(f"nnef_{name}.h") for name in ("pixel", "arithmetic", "layout")
+]
 
 
 class NnefKernel(Layer):
@@ -33,6 +35,8 @@ class _Config(LayerConfigTemplate):
     def format(self, layer: Layer) -> str:
         node: Node = layer.get_attr("node")
         constants = {**node.constants, "reuse_factor": layer.get_attr("reuse_factor")}
+        ends = zip(("channels", "channels_a", "channels_b"), (node, *node.inputs), strict=False)
+        constants |= {name: end.shape[-1] for name, end in ends}
         members = [
             *(f"static const int {name} = {value};" for name, value in constants.items()),
             *(f"typedef {precision(*values)} {name}_t;" for name, values in node.types.items()),

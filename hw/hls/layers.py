@@ -5,7 +5,7 @@ from math import gcd
 
 import numpy as np
 
-from nnef_fpga.hw.hls.chain import Chain, shape_of
+from nnef_fpga.hw.hls.chain import Chain
 from nnef_fpga.hw.hls.node import Node, Range, Unsupported, range_of
 from nnef_fpga.hw.hls.windows import resample, windowed
 from nnef_fpga.quant import network as net
@@ -39,7 +39,7 @@ def translate(chain: Chain, layer: net.Layer, inputs: Sequence[Node]) -> Node:
         case net.SelectChannels():
             return chain.kernel("select", inputs, chain.codes, tables={"indices": layer.indices})
         case net.Concat():
-            return _concat(chain, inputs)
+            return chain.concat(inputs, chain.codes)
         case net.Reshape():
             group = {"group": gcd(layer.inputs[0].channels, layer.output.channels)}
             return chain.kernel("repack", inputs, chain.codes, constants=group)
@@ -139,11 +139,3 @@ def _softmax(chain: Chain, layer: net.Softmax, inputs: Sequence[Node]) -> Node:
         tables={"powers": layer.exponentials, "gain": layer.gain.as_integer_ratio()},
         types={"total": (0, int(layer.exponentials.max()) * out.channels)},
     )
-
-
-def _concat(chain: Chain, inputs: Sequence[Node]) -> Node:
-    joined = inputs[0]
-    for part in inputs[1:]:
-        shape = *shape_of(chain.output)[:-1], joined.shape[-1] + part.shape[-1]
-        joined = chain.kernel("concat", [joined, part], chain.codes, shape=shape)
-    return joined

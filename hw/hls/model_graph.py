@@ -13,7 +13,7 @@ from hls4ml.model import ModelGraph
 
 from nnef_fpga.hw.hls import extension
 from nnef_fpga.hw.hls.dataflow import Dataflow
-from nnef_fpga.hw.hls.node import Node, precision, range_of
+from nnef_fpga.hw.hls.node import Node, beat_lanes, precision, range_of
 from nnef_fpga.hw.hls.record import TOP
 
 _LEAST_DEPTH = 2
@@ -39,6 +39,7 @@ def write(flow: Dataflow, traced: set[str], *, part: str, clock_mhz: float) -> d
                 outputs=[node.name for node in flow.outputs.values()],
             )
             _size_fifos(model, flow)
+            _split_wide_beats(model)
             for table in model.get_weight_variables():
                 table.data = table.data.astype(np.int64)
                 table.precision_fmt = "{:d}"  # hls4ml's own goes through a float.
@@ -88,3 +89,12 @@ def _size_fifos(model: ModelGraph, flow: Dataflow) -> None:
         wide = node.name in ends and readers[node.name] == 1 and len(node.shape) == 3
         depth = max(node.shape[1] if wide else 0, _LEAST_DEPTH)
         model.graph[node.name].get_output_variable().pragma = "stream", depth
+
+
+def _split_wide_beats(model: ModelGraph) -> None:
+    """hls4ml puts a whole pixel in each beat, however wide. A FIFO keeps its depth in pixels."""
+    for layer in model.get_layers():
+        for stream in layer.get_variables():
+            channels = int(stream.shape[-1])
+            stream.type.n_elem = lanes = beat_lanes(channels, stream.type.precision.width)
+            stream.pragma = "stream", stream.pragma[1] * (channels // lanes)

@@ -1,10 +1,11 @@
 // Kernels of nnef-fpga for the integer arithmetic that hls4ml has no exact layer for.
-// A beat is one pixel. Sums and products of ap_int grow as wide as they need, so none overflows.
+// Sums and products of ap_int grow as wide as they need, so none overflows.
 #ifndef NNEF_ARITHMETIC_H_
 #define NNEF_ARITHMETIC_H_
 
 #include "ap_int.h"
 #include "hls_stream.h"
+#include "nnef_pixel.h"
 #include "nnet_pooling_stream.h"
 
 namespace nnef {
@@ -21,16 +22,17 @@ template <int function, class T> T combine(T a, T b) {
 // Rounds accumulators to codes. The multiplier, addend and shift of each channel are proven to
 // give the exact code for every accumulator that can occur.
 template <class C, class In, class Out>
-void requantize(hls::stream<In> &in, hls::stream<Out> &out, typename C::base_t base[Out::size],
-                typename C::span_t span[Out::size], typename C::multiplier_t multiplier[Out::size],
-                typename C::addend_t addend[Out::size], typename C::shift_t shift[Out::size],
-                typename C::first_t first[Out::size], typename C::last_t last[Out::size],
-                typename C::falling_t falling[Out::size]) {
+void requantize(hls::stream<In> &in, hls::stream<Out> &out, typename C::base_t base[C::channels],
+                typename C::span_t span[C::channels],
+                typename C::multiplier_t multiplier[C::channels],
+                typename C::addend_t addend[C::channels], typename C::shift_t shift[C::channels],
+                typename C::first_t first[C::channels], typename C::last_t last[C::channels],
+                typename C::falling_t falling[C::channels]) {
     for (int p = 0; p < C::pixels; p++) {
         #pragma HLS PIPELINE II=C::reuse_factor
-        In x = in.read();
-        Out y;
-        for (unsigned c = 0; c < Out::size; c++) {
+        const auto x = read_pixel<C::channels_a>(in);
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels; c++) {
             const auto u = x[c] - base[c];
             ap_int<Out::value_type::width + 1> code;
             if (u < 0)
@@ -43,19 +45,19 @@ void requantize(hls::stream<In> &in, hls::stream<Out> &out, typename C::base_t b
                 code = ~code;
             y[c] = code;
         }
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
 // Any function of an accumulator, by a binary search of its thresholds. The last is never reached.
 template <class C, class In, class Out>
 void staircase(hls::stream<In> &in, hls::stream<Out> &out,
-               typename C::thresholds_t thresholds[Out::size * C::steps],
-               typename C::codes_t codes[Out::size * C::steps]) {
+               typename C::thresholds_t thresholds[C::channels * C::steps],
+               typename C::codes_t codes[C::channels * C::steps]) {
     for (int p = 0; p < C::pixels; p++) {
-        In x = in.read();
-        Out y;
-        for (unsigned c = 0; c < Out::size; c++) {
+        const auto x = read_pixel<C::channels_a>(in);
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels; c++) {
             #pragma HLS PIPELINE
             int passed = 0;
             for (int bit = C::search_bits - 1; bit >= 0; bit--) {
@@ -65,62 +67,64 @@ void staircase(hls::stream<In> &in, hls::stream<Out> &out,
             }
             y[c] = codes[c * C::steps + passed];
         }
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
 template <class C, class In, class Out>
-void scale(hls::stream<In> &in, hls::stream<Out> &out, typename C::factor_t factor[Out::size]) {
+void scale(hls::stream<In> &in, hls::stream<Out> &out, typename C::factor_t factor[C::channels]) {
     for (int p = 0; p < C::pixels; p++) {
         #pragma HLS PIPELINE II=C::reuse_factor
-        In x = in.read();
-        Out y;
-        for (unsigned c = 0; c < Out::size; c++)
+        const auto x = read_pixel<C::channels_a>(in);
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels; c++)
             y[c] = x[c] * factor[c];
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
 // Adds codes of two scales, without rounding either.
 template <class C, class A, class B, class Out>
 void add(hls::stream<A> &in_a, hls::stream<B> &in_b, hls::stream<Out> &out,
-         typename C::factor_a_t factor_a[Out::size], typename C::factor_b_t factor_b[Out::size]) {
+         typename C::factor_a_t factor_a[C::channels],
+         typename C::factor_b_t factor_b[C::channels]) {
     for (int p = 0; p < C::pixels; p++) {
         #pragma HLS PIPELINE II=C::reuse_factor
-        A a = in_a.read();
-        B b = in_b.read();
-        Out y;
-        for (unsigned c = 0; c < Out::size; c++)
+        const auto a = read_pixel<C::channels_a>(in_a);
+        const auto b = read_pixel<C::channels_b>(in_b);
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels; c++)
             y[c] = a[c] * factor_a[c] + b[c] * factor_b[c];
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
 template <class C, class A, class B, class Out>
 void multiply(hls::stream<A> &in_a, hls::stream<B> &in_b, hls::stream<Out> &out,
-              typename C::zero_a_t zero_a[Out::size], typename C::zero_b_t zero_b[Out::size]) {
+              typename C::zero_a_t zero_a[C::channels], typename C::zero_b_t zero_b[C::channels]) {
     for (int p = 0; p < C::pixels; p++) {
         #pragma HLS PIPELINE II=C::reuse_factor
-        A a = in_a.read();
-        B b = in_b.read();
-        Out y;
-        for (unsigned c = 0; c < Out::size; c++)
+        const auto a = read_pixel<C::channels_a>(in_a);
+        const auto b = read_pixel<C::channels_b>(in_b);
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels; c++)
             y[c] = (a[c] - zero_a[c]) * (b[c] - zero_b[c]);
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
 template <class C, class In, class Out>
-void position_scale(hls::stream<In> &in, hls::stream<Out> &out, typename C::zero_t zero[Out::size],
+void position_scale(hls::stream<In> &in, hls::stream<Out> &out,
+                    typename C::zero_t zero[C::channels],
                     typename C::rows_t rows[C::height], typename C::columns_t columns[C::width]) {
     for (int i = 0; i < C::height; i++) {
         for (int j = 0; j < C::width; j++) {
             #pragma HLS PIPELINE II=C::reuse_factor
-            In x = in.read();
-            Out y;
-            for (unsigned c = 0; c < Out::size; c++)
+            const auto x = read_pixel<C::channels_a>(in);
+            Pixel<Out, C::channels> y;
+            for (int c = 0; c < C::channels; c++)
                 y[c] = (x[c] - zero[c]) * (rows[i] * columns[j]);
-            out.write(y);
+            write_pixel(out, y);
         }
     }
 }
@@ -129,12 +133,12 @@ template <class C, class A, class B, class Out>
 void extremum(hls::stream<A> &in_a, hls::stream<B> &in_b, hls::stream<Out> &out) {
     for (int p = 0; p < C::pixels; p++) {
         #pragma HLS PIPELINE II=C::reuse_factor
-        A a = in_a.read();
-        B b = in_b.read();
-        Out y;
-        for (unsigned c = 0; c < Out::size; c++)
+        const auto a = read_pixel<C::channels_a>(in_a);
+        const auto b = read_pixel<C::channels_b>(in_b);
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels; c++)
             y[c] = combine<C::function, decltype(a[c] - b[c])>(a[c], b[c]);
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
@@ -143,11 +147,11 @@ void look_up(hls::stream<In> &in, hls::stream<Out> &out,
              typename C::entries_t entries[C::entry_count]) {
     for (int p = 0; p < C::pixels; p++) {
         #pragma HLS PIPELINE II=C::reuse_factor
-        In x = in.read();
-        Out y;
-        for (unsigned c = 0; c < Out::size; c++)
+        const auto x = read_pixel<C::channels_a>(in);
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels; c++)
             y[c] = entries[c * C::channel_step + (x[c].to_int() - C::low_a)];
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
@@ -156,14 +160,14 @@ void look_up_pair(hls::stream<A> &in_a, hls::stream<B> &in_b, hls::stream<Out> &
                   typename C::entries_t entries[C::entry_count]) {
     for (int p = 0; p < C::pixels; p++) {
         #pragma HLS PIPELINE II=C::reuse_factor
-        A a = in_a.read();
-        B b = in_b.read();
-        Out y;
-        for (unsigned c = 0; c < Out::size; c++) {
+        const auto a = read_pixel<C::channels_a>(in_a);
+        const auto b = read_pixel<C::channels_b>(in_b);
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels; c++) {
             const int row = a[c].to_int() - C::low_a, column = b[c].to_int() - C::low_b;
             y[c] = entries[c * C::channel_step + row * C::codes_b + column];
         }
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
@@ -171,14 +175,14 @@ void look_up_pair(hls::stream<A> &in_a, hls::stream<B> &in_b, hls::stream<Out> &
 template <class C, class In, class Out>
 void reduce_pixels(hls::stream<In> &in, hls::stream<Out> &out) {
     typedef typename Out::value_type value_t;
-    Out y;
+    Pixel<Out, C::channels> y;
     for (int p = 0; p < C::taps; p++) {
         #pragma HLS PIPELINE II=C::reuse_factor
-        In x = in.read();
-        for (unsigned c = 0; c < Out::size; c++)
+        const auto x = read_pixel<C::channels_a>(in);
+        for (int c = 0; c < C::channels; c++)
             y[c] = p == 0 ? value_t(x[c]) : combine<C::function, value_t>(y[c], x[c]);
     }
-    out.write(y);
+    write_pixel(out, y);
 }
 
 // Of equal codes, the first gives the index.
@@ -186,11 +190,11 @@ template <class C, class In, class Out>
 void reduce_channels(hls::stream<In> &in, hls::stream<Out> &out) {
     for (int p = 0; p < C::pixels; p++) {
         #pragma HLS PIPELINE
-        In x = in.read();
+        const auto x = read_pixel<C::channels_a>(in);
         typename In::value_type best = x[0];
-        Out y;
+        Pixel<Out, C::channels> y;
         y[0] = C::function < ARGMAX ? x[0] : typename In::value_type(0);
-        for (unsigned c = 1; c < In::size; c++) {
+        for (int c = 1; c < C::channels_a; c++) {
             if (C::function < ARGMAX) {
                 y[0] = combine<C::function, typename Out::value_type>(y[0], x[c]);
             } else if (C::function == ARGMAX ? x[c] > best : x[c] < best) {
@@ -198,7 +202,7 @@ void reduce_channels(hls::stream<In> &in, hls::stream<Out> &out) {
                 y[0] = c;
             }
         }
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 
@@ -223,20 +227,20 @@ template <class C, class In, class Out>
 void softmax(hls::stream<In> &in, hls::stream<Out> &out,
              typename C::powers_t powers[C::power_count], typename C::gain_t gain[2]) {
     for (int p = 0; p < C::pixels; p++) {
-        In x = in.read();
+        const auto x = read_pixel<C::channels_a>(in);
         typename In::value_type largest = x[0];
-        for (unsigned c = 1; c < In::size; c++) {
+        for (int c = 1; c < C::channels_a; c++) {
             #pragma HLS PIPELINE
             largest = combine<MAX_OF>(largest, x[c]);
         }
         typename C::total_t total = 0;
-        for (unsigned c = 0; c < In::size; c++) {
+        for (int c = 0; c < C::channels_a; c++) {
             #pragma HLS PIPELINE
             total += powers[(largest - x[c]).to_int()];
         }
         const auto divisor = total * gain[1];
-        Out y;
-        for (unsigned c = 0; c < In::size; c++) {
+        Pixel<Out, C::channels> y;
+        for (int c = 0; c < C::channels_a; c++) {
             const auto scaled = powers[(largest - x[c]).to_int()] * gain[0];
             const auto code = (scaled + scaled + divisor) / (divisor + divisor) + C::zero_point;
             if (code < C::low)
@@ -246,7 +250,7 @@ void softmax(hls::stream<In> &in, hls::stream<Out> &out,
             else
                 y[c] = code;
         }
-        out.write(y);
+        write_pixel(out, y);
     }
 }
 

@@ -88,12 +88,12 @@ def _test_vectors(network: IntegerNetwork) -> dict[str, bytes]:
 
 
 def _layer(stream: Stream, nodes: Sequence[Node]) -> HlsLayer:
-    engine = next((node for node in nodes if "weight" in node.tables), None)
+    engines = [node for node in nodes if "weight" in node.tables]
     return HlsLayer(
         processes=tuple(node.operation for node in nodes),
         shape=_shape(stream),
-        reuse_factor=engine.reuse_factor if engine else None,
-        multipliers=engine.tables["weight"].size // engine.reuse_factor if engine else None,
+        reuse_factor=max((node.reuse_factor for node in engines), default=None),
+        multipliers=sum(n.tables["weight"].size // n.reuse_factor for n in engines) or None,
         trace=nodes[-1].name if nodes and stream.bits <= _MOST_TRACED_BITS else None,
         kept=stream.kept,
     )
@@ -105,6 +105,7 @@ def _ports(views: Sequence[View], nodes: Mapping[str, Node]) -> dict[str, Port]:
             name=nodes[view.name].name,
             shape=_shape(view.stream),
             type=precision(*nodes[view.name].range),
+            lanes=nodes[view.name].lanes,
         )
         for view in views
     }

@@ -11,11 +11,15 @@ OUTPUT_VECTORS = "tb_data/tb_output_predictions.dat"
 
 
 class Port(Entry):
-    """An AXI4-Stream. A beat is one pixel of `shape`, whose channels each have `type`."""
+    """An AXI4-Stream. A beat is `lanes` channels of a pixel of `shape`, each of `type`.
+
+    The first release stored no `lanes`: its beats were whole pixels.
+    """
 
     name: str
     shape: tuple[int, int, int]
     type: str
+    lanes: int | None = None
 
 
 class HlsLayer(Entry):

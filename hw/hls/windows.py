@@ -1,11 +1,12 @@
 """Padding, convolutions and pools, on hls4ml's own layers wherever those are exact."""
 
+from functools import reduce
 from math import isqrt
 
 import numpy as np
 
 from nnef_fpga.hw.hls.chain import Chain
-from nnef_fpga.hw.hls.node import Node, Range, Unsupported, range_of
+from nnef_fpga.hw.hls.node import Node, Range, Unsupported, beat_slices, range_of
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.accumulators import accumulator_bounds
 from nnef_fpga.quant.network import Ints
@@ -39,8 +40,6 @@ def windowed(chain: Chain, layer: net.Windowed, source: Node) -> Node:
         "in_width": len(columns),
         "out_height": out.height,
         "out_width": out.width,
-        "n_chan": stream.channels,
-        "n_filt": out.channels,
         "filt_height": size[0],
         "filt_width": size[1],
         "stride_height": min(window.stride[0], size[0]) if out.height > 1 else size[0],
@@ -48,7 +47,8 @@ def windowed(chain: Chain, layer: net.Windowed, source: Node) -> Node:
         **_NO_PADDING,
     }
     if isinstance(layer, net.Pool) and layer.function == "max":
-        return _max_pool(chain, layer, source, geometry)
+        parts = chain.split(source, beat_slices(stream.channels, source.range))
+        return chain.concat([_max_pool(chain, layer, p, geometry) for p in parts], source.range)
     return _convolution(chain, layer, source, geometry, sums)
 
 
@@ -114,14 +114,18 @@ def _dense(chain: Chain, layer: net.Conv, source: Node, sums: Range) -> Node:
         sums,
         constants={"n_in": n_in, "n_out": n_out},
         tables={"weight": weights},
-        reuse_factor=_reuse_factor(chain, n_in, n_out),
+        reuse_factor=_reuse_factor(chain, n_in, n_out, weights.size),
     )
 
 
 def _convolution(
     chain: Chain, layer: net.Windowed, source: Node, geometry: dict[str, int], sums: Range
 ) -> Node:
-    """A sum over a window is a depthwise filter of ones; a dilation, a filter with gaps of 0."""
+    """A sum over a window is a depthwise filter of ones; a dilation, a filter with gaps of 0.
+
+    hls4ml's windows take and give a pixel a beat. A layer whose pixels are too wide for that is
+    built in parts, each for a run of its channels.
+    """
     out = layer.output
     if isinstance(layer, net.Conv):
         operation, taps = "Conv2D", layer.weights.transpose(1, 2, 3, 0)
@@ -134,24 +138,42 @@ def _convolution(
         )
     weights = np.zeros((geometry["filt_height"], geometry["filt_width"], *taps.shape[2:]), np.int64)
     weights[:: layer.window.dilation[0], :: layer.window.dilation[1]] = taps
-    n_out = weights.shape[-1]
-    return chain.layer(
-        operation,
-        source,
-        (out.height, out.width, out.channels),
-        sums,
-        constants=geometry,
-        tables={"weight": weights},
-        reuse_factor=_reuse_factor(chain, weights.size // n_out, n_out),
-    )
+
+    def part(source: Node, own: Ints) -> Node:
+        n_chan, n_out = own.shape[2:]
+        n_filt = n_out if isinstance(layer, net.Conv) else n_chan
+        return chain.layer(
+            operation,
+            source,
+            (out.height, out.width, n_filt),
+            sums,
+            constants=geometry | {"n_chan": n_chan, "n_filt": n_filt},
+            tables={"weight": own},
+            reuse_factor=_reuse_factor(chain, own.size // n_out, n_out, weights.size),
+        )
+
+    if not isinstance(layer, net.Conv):
+        runs = beat_slices(out.channels, source.range, sums)
+        pairs = zip(chain.split(source, runs), runs, strict=True)
+        return chain.concat([part(each, weights[:, :, run]) for each, run in pairs], sums)
+    reads, gives = beat_slices(source.shape[-1], source.range), beat_slices(out.channels, sums)
+    totals = []
+    for each, read in zip(chain.split(source, reads), reads, strict=True):
+        pairs = zip(chain.copies(each, len(gives)), gives, strict=True)
+        totals.append(chain.concat([part(x, weights[:, :, read, run]) for x, run in pairs], sums))
+    # A partial sum may wrap around in the type of the whole, which it still adds up to.
+    ones = dict.fromkeys(("factor_a", "factor_b"), np.ones(out.channels, np.int64))
+    return reduce(lambda a, b: chain.kernel("add", [a, b], sums, tables=ones), totals)
 
 
 def _max_pool(chain: Chain, layer: net.Pool, source: Node, geometry: dict[str, int]) -> Node:
     size = geometry["filt_height"], geometry["filt_width"]
     if size != layer.window.size:
         raise Unsupported("a dilated max pool")
+    channels = source.shape[-1]
     geometry = geometry | {"pool_height": size[0], "pool_width": size[1]}
-    shape = layer.output.height, layer.output.width, layer.output.channels
+    geometry |= {"n_chan": channels, "n_filt": channels}
+    shape = layer.output.height, layer.output.width, channels
     if size == (geometry["stride_height"], geometry["stride_width"]):
         return chain.layer("MaxPooling2D", source, shape, source.range, constants=geometry)
     return chain.kernel(
@@ -164,10 +186,10 @@ def _max_pool(chain: Chain, layer: net.Pool, source: Node, geometry: dict[str, i
     )
 
 
-def _reuse_factor(chain: Chain, n_in: int, n_out: int) -> int:
-    """Of those that hls4ml allows, the nearest to the fold's number of products at once."""
+def _reuse_factor(chain: Chain, n_in: int, n_out: int, weights: int) -> int:
+    """Of those that hls4ml allows, the nearest to the fold's cycles for all the layer's weights."""
     fold = chain.fold
-    wanted = n_in * n_out / (fold.pe * fold.simd * fold.taps * fold.pixels)
+    wanted = weights / (fold.pe * fold.simd * fold.taps * fold.pixels)
     allowed = {*_divisors(n_in), *(n_in * part for part in _divisors(n_out))}
     return min(sorted(allowed), key=lambda factor: max(factor / wanted, wanted / factor))
 

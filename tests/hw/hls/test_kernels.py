@@ -1,5 +1,6 @@
 """Every kind of layer against the reference. They share one network, as a compile takes seconds."""
 
+import re
 from dataclasses import replace
 from fractions import Fraction
 
@@ -163,3 +164,38 @@ def refused_networks():
 def test_the_rest_is_refused_by_name(what):
     with pytest.raises(InputError, match=f"^it: the hls4ml back end cannot build {what}"):
         project.check(refused_networks()[what])
+
+
+@pytest.mark.slow
+def test_no_stream_is_wider_than_vitis_allows(tmp_path):
+    rng = np.random.default_rng(0)
+    x = net.Stream("x", 2, 2, 260, -32768, 32767)
+    single = net.Window((1, 1))
+
+    def windowed(kind, name, source, shape, last, window=single):
+        output = net.Stream(name, shape[0], *shape, x.low, x.high)
+        return kind((source,), output, window, np.zeros(source.channels, np.int64), None, last)
+
+    def weighted(kind, name, source, shape, *sizes):
+        weights = rng.integers(-127, 128, (shape[1], 1, 1, *sizes))
+        layer = windowed(kind, name, source, shape, weights)
+        each = Fraction(1, 2**21), Fraction(0), -128, 127
+        return replace(layer, rounding=net.Linear(*((value,) * shape[1] for value in each)))
+
+    pool = windowed(net.Pool, "pool", x, (1, 260), "max", net.Window((2, 2), stride=(2, 2)))
+    layers = [
+        weighted(net.Conv, "conv", x, (2, 140), 260),
+        weighted(net.Depthwise, "depthwise", x, (2, 260)),
+        pool,
+        weighted(net.Conv, "dense", pool.output, (1, 258), 260),
+    ]
+    whole = network([x], layers)
+    made = generate(whole)
+    types = re.findall(
+        r"array<ap_u?int<(\d+)>, (\d+)\*1>", made.files["firmware/defines.h"].decode()
+    )
+    assert 3000 < max(int(bits) * int(lanes) for bits, lanes in types) <= 4096
+    assert made.record.inputs["x"].lanes == 130
+    write_files(tmp_path, made.files)
+    codes = {"x": rng.integers(x.low, x.high + 1, (2, 2, 2, 260))}
+    assert hls.simulate(tmp_path, made.record, whole, codes, print).mismatches == 0
