@@ -13,10 +13,17 @@ def named(m: Module, value: Value, name: str) -> Signal:
     return wire
 
 
-def registered(m: Module, value: Value, cycles: int = 1, *, when: Value | None = None) -> Value:
-    """`value`, `cycles` later, through data registers."""
+def registered(
+    m: Module, value: Value, cycles: int = 1, *, when: Value | None = None, keep: bool = False
+) -> Value:
+    """`value`, `cycles` later, through data registers, which have no reset.
+
+    Three in a row become a shift register, which takes a LUT a bit and is slow. No such row goes
+    on past a register with `keep`.
+    """
     for _ in range(cycles):
-        register = Signal(value.shape(), reset_less=True, name="r")
+        attrs = {"keep": "true"} if keep else {}
+        register = Signal(value.shape(), reset_less=True, name="r", attrs=attrs)
         if when is None:
             m.d.sync += register.eq(value)
         else:
@@ -92,7 +99,7 @@ def _either(m: Module, select: Value, first: Value, second: Value | None = None)
 
 
 def choice_luts(options: int) -> float:
-    """LUTs a bit of `choose`."""
+    """LUTs a bit of `choose`. One picks among four; Yosys spends more on wider choices."""
     if options <= 4:
         return float(options > 1)
     return max(2.0, options / 2.9)

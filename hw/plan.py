@@ -33,6 +33,8 @@ class Fold(Entry):
     """Output pixels that share one pass over the weights, one after the other."""
     dsps: Amount = 0
     """DSPs for the products of a matrix engine; the other products are built from LUTs."""
+    adders: Literal["chains", "counters"] = "chains"
+    """What sums the products that are in LUTs: carry chains alone, or also 6:3 counters."""
     requantizer: Literal["dsp", "lut"] = "dsp"
     """What the layer's other multipliers are built from."""
     weights: Literal["lut", "bram", "ddr"] = "lut"

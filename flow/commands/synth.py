@@ -11,14 +11,14 @@ from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import ROUTING, SYNTHESIS, Folder, open_folder
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.progress import Progress, silent
-from nnef_fpga.hw.manifest import TOP, Manifest
+from nnef_fpga.hw.manifest import SHELL, TOP, Manifest
 from nnef_fpga.hw.plan import UNITS, Entry
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.sim.synthesis.ecp5 import PART, route
 from nnef_fpga.sim.synthesis.synth import PathStep, Usage, count
 
 SHARED = "(shared)"
-"""Stands for the layer of what belongs to none: the registers and the read master."""
+"""Stands for the layer of what belongs to none: the shell, the registers, the read master."""
 
 
 class Synthesis(Entry):
@@ -70,15 +70,20 @@ def synth(
 def _count(folder: Folder, progress: Progress) -> Synthesis:
     layer_of = _layer_of_instance(folder.manifest)
     progress("Counting with Yosys")
-    counts = count(folder.rtl, TOP, progress)
+    top, inside = (SHELL, "accelerator") if folder.manifest.shell else (TOP, "")
+    ultrascale = folder.summary.board.family != "zynq-7000"
+    counts = count(folder.rtl, top, progress, inside=inside, ultrascale=ultrascale)
+    budgeted = Counter(counts.cells)
+    if folder.plan.budget.released:
+        budgeted -= Counter(counts.parts.get("transport", {}))
     cells: dict[str, Counter[str]] = defaultdict(Counter)
     for instance, kinds in counts.parts.items():
         cells[layer_of.get(instance, SHARED)].update(kinds)
     notes = ["Counted by Yosys. The delay is that of logic alone, without routing."]
-    if folder.summary.board.family != "zynq-7000":
+    if ultrascale:
         notes.append(
-            "Mapped as for a 7-series part, since Yosys packs no registers or cascades into an "
-            "UltraScale+ DSP. The delay is a 7-series part's too."
+            "Logic is mapped as for a 7-series part, since Yosys packs no registers or cascades "
+            "into an UltraScale+ DSP. The delay is a 7-series part's too."
         )
     return Synthesis(
         design_hash=folder.manifest.design_hash,
@@ -90,9 +95,9 @@ def _count(folder: Folder, progress: Progress) -> Synthesis:
         ),
         layers={name: Usage.of(cells[name]) for name in (*folder.manifest.layers, SHARED)},
         over_budget=tuple(
-            f"{getattr(counts, name):,g} {UNITS[name]}, of a budget of {allowed:,}"
+            f"{used:,g} {UNITS[name]}, of a budget of {allowed:,}"
             for name, allowed in folder.plan.budget.limits.items()
-            if getattr(counts, name) > allowed
+            if (used := getattr(Usage.of(budgeted), name)) > allowed
         ),
         notes=tuple(notes),
     )

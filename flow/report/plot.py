@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from nnef_fpga.flow.report.rendering import render
 
 Figures = Mapping[str, float]
-_PANELS = {"dsp": "DSPs", "lut": "LUTs", "bram36": "BRAM36"}
+_PANELS = {"dsp": "DSPs", "lut_sites": "LUT sites", "bram36": "BRAM36"}
 
 
 def speed_plot(predicted: Sequence[Figures], measured: Sequence[Figures]) -> str:

@@ -4,6 +4,7 @@ from amaranth import Cat, Const, Module, Value
 
 from nnef_fpga.hw.arithmetic.multiplier import add_on_chain
 from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.costs import adder
 from nnef_fpga.hw.logic import registered
 from nnef_fpga.hw.pipeline import delay_resources
 
@@ -25,5 +26,5 @@ def divide(m: Module, dividend: Value, divisor: Value, bits: int) -> Value:
 
 
 def divider_resources(divisor_bits: int, bits: int) -> Resources:
-    adders = Resources(lut=bits * (divisor_bits + 2))
+    adders = adder(divisor_bits + 2) * bits
     return sum((delay_resources(1, cycles) for cycles in range(bits)), adders)

@@ -11,8 +11,8 @@ from functools import cached_property
 from amaranth import Cat, Const, Module, Shape, Signal, Value, signed
 
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import carry_chain
 from nnef_fpga.hw.logic import registered
-from nnef_fpga.hw.pipeline import flopped
 from nnef_fpga.quant.network import bits_for
 
 NARROW_PORT_BITS = 18
@@ -176,6 +176,7 @@ class Multiplier:
 
     @cached_property
     def resources(self) -> Resources:
+        """The shares below 1 are of bits that are not constant, as seen in requantizers."""
         luts = [min(row.bits, self.bits - row.position) + row.signed - 1.0 for row in self.rows]
         constant = bool(luts) and len(self.rows[0].digits) == 1
         if constant:
@@ -183,26 +184,41 @@ class Multiplier:
         if self._addend_last:
             width = min(self.bits, self.rows[-1].position + self.rows[-1].bits)
             luts.append(width * (0.3 if constant else 0.85))
-        return Resources(lut=sum(luts), dsp=int(self.dsp is not None))
+        # A negation's carry comes in through one more bit, unless it is constant.
+        chains = [
+            width + (len(row.digits) > 1 and min(row.digits) < 0)
+            for row, width in zip(self.rows, self._row_widths, strict=True)
+        ]
+        if self._addend_last:
+            chains.append(self.bits)
+        logic = Resources(lut=sum(luts), dsp=int(self.dsp is not None))
+        return sum(map(carry_chain, chains, luts), logic)
+
+    @property
+    def _row_widths(self) -> list[int]:
+        """Of the sum that each row gives, from the row's position up."""
+        most, widths = 0 if self._addend_last else 1 << self.bits, []
+        for row in self.rows:
+            most += 1 << (row.position + row.bits)
+            widths.append(min(most.bit_length(), self.bits) - row.position)
+        return widths
 
     def build(self, m: Module, a: Value, b: Value, c: Value) -> Value:
         a_at, b_at = [_shaped(a, self.a)], [_shaped(b, self.b)]
         for cycle in range(self._row_cycles - 1):
             # Without a DSP every cycle reads all of `a`, so it cannot become a shift register.
-            register = registered if cycle % 2 else flopped
-            a_at.append((register if self.dsp else registered)(m, a_at[-1]))
-            b_at.append(register(m, b_at[-1]))
+            # A DSP takes in the last registers, which it could not if they were kept.
+            keep = cycle % 2 == 0 and cycle < self._row_cycles - 2
+            a_at.append(registered(m, a_at[-1], keep=keep and self.dsp is not None))
+            b_at.append(registered(m, b_at[-1], keep=keep))
         c = Cat(c, Const(0, self.bits))[: self.bits]
 
         total: Value = Const(0, 0) if self._addend_last else c
-        most = 0 if self._addend_last else 1 << self.bits
-        for index, row in enumerate(self.rows):
+        for index, (row, width) in enumerate(zip(self.rows, self._row_widths, strict=True)):
             cycle = index // _ROWS_A_CYCLE
             operands = a_at[cycle], b_at[cycle]
             if row.swapped:
                 operands = b_at[cycle].shift_right(self._low_b), a_at[cycle]
-            most += 1 << (row.position + row.bits)
-            width = min(most.bit_length(), self.bits) - row.position
             upper = add_on_chain(total[row.position :], *row.term(m, *operands), width)
             total = Cat(Cat(total, Const(0, row.position))[: row.position], upper)
             if (index + 1) % _ROWS_A_CYCLE == 0:

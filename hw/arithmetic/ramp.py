@@ -7,6 +7,7 @@ from amaranth import Array, Cat, Module, Mux, Shape, Value
 
 from nnef_fpga.hw.arithmetic.multiplier import NARROW_PORT_BITS, Multiplier
 from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.costs import comparison_chain
 from nnef_fpga.hw.logic import registered
 from nnef_fpga.hw.parts.constant_table import ConstantTable, Field, by_lane
 from nnef_fpga.hw.pipeline import delay_resources, flopped
@@ -38,8 +39,8 @@ class _Lane:
         bits = output.bits
         sign = output.signed << (bits - 1)
         # The complement of an unsigned code is negative, and is moved up by a whole range.
-        lifts = [sign or r.falling << bits for r in ramps]
-        addends = [r.addend + (lift << r.shift) for r, lift in zip(ramps, lifts, strict=True)]
+        offsets = [sign or r.falling << bits for r in ramps]
+        addends = [r.addend + (offset << r.shift) for r, offset in zip(ramps, offsets, strict=True)]
         window = max(r.span for r in ramps).bit_length()
         largest = max(
             min(most, (1 << window) - 1) * r.multiplier + addend
@@ -55,8 +56,8 @@ class _Lane:
         multiplier = Multiplier.plan(Shape(window, centred), set(factors), width, dsp=dsp)
         clamp = (
             ([shifts.index(r.shift) for r in ramps], (len(shifts) - 1).bit_length()),
-            ([r.first + lift for r, lift in zip(ramps, lifts, strict=True)], bits),
-            ([r.last + lift for r, lift in zip(ramps, lifts, strict=True)], bits),
+            ([r.first + offset for r, offset in zip(ramps, offsets, strict=True)], bits),
+            ([r.last + offset for r, offset in zip(ramps, offsets, strict=True)], bits),
             ([-r.falling ^ sign for r in ramps], bits),
         )
         factor = [multiplier.encode(f) for f in factors], multiplier.b.width
@@ -73,12 +74,14 @@ class _Lane:
         return self.multiplier.a.signed << self.multiplier.a.width >> 1
 
     def resources(self, value_bits: int, cycles: int) -> Resources:
+        """A LUT a bit to clamp, one to choose the shift, and one for four bits of overflow."""
         bits, choices = self.code_bits, len(self.shifts)
         flags = value_bits - self.multiplier.a.width
         overflow = self.multiplier.bits - self.shifts[0] - bits
         lut = bits * (1 + (choices > 1) + self._compares / 2) + (flags + overflow) / 4 + choices
         late = delay_resources(bits, cycles - self.multiplier.latency)
-        return self.multiplier.resources + Resources(lut=lut) + late
+        comparison = comparison_chain(bits) * self._compares
+        return self.multiplier.resources + Resources(lut=lut) + comparison + late
 
     def build(self, m: Module, value: Value, constants: Sequence[Value], cycles: int) -> Value:
         """The code, `cycles + 1` cycles after the value and the factor."""

@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from nnef_fpga.hw.arithmetic.ramp import RampRounder
 from nnef_fpga.hw.arithmetic.threshold_search import ThresholdRounder
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import adder
 from nnef_fpga.hw.logic import registered
 from nnef_fpga.hw.parts.constant_table import ConstantTable, Field, by_lane
 from nnef_fpga.hw.pipeline import flopped
@@ -59,14 +60,14 @@ class Requantization:
 
     def resources(self, fold: Fold, excess: Excess = None) -> Resources:
         bases = self._bases(fold, excess)
-        # Adding a constant takes an inverter for each bit that is set.
-        adders = sum(
-            self.accumulator_bits if len(set(values)) > 1 else int(values[0]).bit_count()
-            for values, _ in bases
-        )
-        return (
-            ConstantTable(bases).resources() + Resources(lut=adders) + self._rounder.resources(fold)
-        )
+        total = ConstantTable(bases).resources() + self._rounder.resources(fold)
+        for values, bits in bases:
+            if len(set(values)) > 1:
+                total += adder(bits)
+            # Adding a constant takes an inverter for each bit that is set.
+            elif base := int(values[0]):
+                total += adder(bits + 1 - (base & -base).bit_length(), base.bit_count())
+        return total
 
     def block(
         self, fold: Fold, *, excess: Excess = None, groups: int | None = None
@@ -88,8 +89,8 @@ class Requantization:
         values = []
         for accumulator, base, (each, bits) in zip(accumulators, bases, fields, strict=False):
             # Below a constant's lowest bit there is no adder to end a shift register.
-            register = flopped if len(set(each)) == 1 else registered
-            values.append(register(m, (registered(m, accumulator) + base)[:bits]))
+            held = registered(m, accumulator, keep=len(set(each)) == 1)
+            values.append(registered(m, (held + base)[:bits]))
         return self.build_rebased(m, fold, values, flopped(m, group))
 
     def rebases(self, excess: Excess) -> bool:

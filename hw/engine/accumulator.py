@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.costs import adder, fitted
 from nnef_fpga.hw.logic import counter, named, registered, select, split
 from nnef_fpga.hw.parts.memory import ram, ram_resources
 
@@ -44,16 +45,20 @@ class Accumulation:
         return self.passes * self.pixel_beats
 
     def resources(self) -> Resources:
-        bits = self.pixels * self.channels * self.shape.width
-        adders = bits * (1 + self.largest) if self.steps > 1 else 0
-        multiplexers = self.lanes * self.shape.width * (self.beats - 1) / 2.6
-        counters = 2 * (self.beats.bit_length() + self.groups.bit_length()) + 4
-        total = Resources(lut=adders + multiplexers + counters)
-        if self.tile > 1 and self.steps > 1:
-            total += ram_resources(self.tile, bits, "lut") + Resources(
-                lut=4 * self.tile.bit_length()
-            )
-        return total
+        results, width = self.pixels * self.channels, self.shape.width
+        runs = self.steps > 1
+        tiled = runs and self.tile > 1
+        total = fitted(
+            "accumulator",
+            fixed=1,
+            counter_bits=self.beats.bit_length() + self.groups.bit_length(),
+            compared_bits=results * width * (runs and self.largest),
+            selected_bits=self.lanes * width * (self.beats - 1),
+            tile_bits=self.tile.bit_length() * tiled,
+        )
+        if runs and not self.largest:
+            total += adder(width) * results
+        return total + ram_resources(self.tile, results * width, "lut") if tiled else total
 
 
 class Accumulator(wiring.Component):

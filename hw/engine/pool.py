@@ -6,8 +6,9 @@ from amaranth import Module, Mux, Shape, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nnef_fpga.hw.arithmetic.tree import Term, combine, tree_latency
+from nnef_fpga.hw.arithmetic.tree import Extent, Term, combine, sum_resources, tree_latency
 from nnef_fpga.hw.block import Resources, useful_folds
+from nnef_fpga.hw.costs import extremum
 from nnef_fpga.hw.engine.engine import Engine
 from nnef_fpga.hw.engine.windowed import WindowedCircuit
 from nnef_fpga.hw.logic import split
@@ -65,8 +66,13 @@ class PoolCircuit(WindowedCircuit[Pool]):
         return tree_latency([0] * fold.taps)
 
     def resources(self, fold: Fold) -> Resources:
-        join = self.source.bits * 1.8 if self.layer.function == "max" else self.source.bits + 1.5
-        return super().resources(fold) + Resources(lut=fold.pe * (fold.taps - 1) * join)
+        bits = self.source.bits
+        if self.layer.function == "max":
+            tree = extremum(bits) * (fold.taps - 1)
+        else:
+            terms = [Extent(0, 0, bits, self.source.signed)] * fold.taps
+            tree = sum_resources(terms, self.sum_shape().width)
+        return super().resources(fold) + tree * fold.pe
 
     def block(self, fold: Fold) -> wiring.Component:
         schedule = self.schedule(fold)

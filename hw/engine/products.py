@@ -9,7 +9,7 @@ cascade would need shift registers for its skew, which cost more than the adders
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from amaranth import Cat, Const, Module, Signal, Value, signed
@@ -17,10 +17,16 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.arithmetic.booth import BoothSum
-from nnef_fpga.hw.arithmetic.tree import Term, combine, even_runs, tree_latency
-from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.arithmetic.tree import (
+    Extent,
+    Term,
+    combine,
+    even_runs,
+    sum_resources,
+    tree_latency,
+)
+from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.logic import registered, split
-from nnef_fpga.hw.pipeline import flopped
 from nnef_fpga.quant.network import Ints, Stream, bits_for
 
 _WIDE_PORT, _NARROW_PORT = 25, 18
@@ -54,6 +60,7 @@ class Products:
     columns: int
     sum_bits: int
     dsp_limit: int
+    counters: bool = False
 
     @cached_property
     def weight_bits(self) -> int:
@@ -66,9 +73,9 @@ class Products:
 
     @cached_property
     def field_bits(self) -> int:
-        """Of a weight in memory, where the upper one of a pair has lent to the lower."""
-        lends = self.pairs_channels and self.weight_range[0] == -(1 << (self.weight_bits - 1))
-        return self.weight_bits + lends
+        """Of a weight in memory, with the borrow correction that the upper one of a pair has."""
+        borrows = self.pairs_channels and self.weight_range[0] == -(1 << (self.weight_bits - 1))
+        return self.weight_bits + borrows
 
     @cached_property
     def packing(self) -> Packing | None:
@@ -131,7 +138,7 @@ class Products:
 
     def in_luts(self, dsp_columns: int) -> BoothSum:
         """The rest of a sum."""
-        return BoothSum(self.columns - dsp_columns, self.weight_bits, self.code_bits)
+        return BoothSum(self.columns - dsp_columns, self.weight_bits, self.code_bits, self.counters)
 
     def _kinds(self) -> Iterator[tuple[int, int]]:
         """(DSP columns, channels that have as many)."""
@@ -145,21 +152,24 @@ class Products:
     def latency(self) -> int:
         return max(
             tree_latency(
-                [len(c) + 2 for c in self.cascades(columns)] + self.in_luts(columns).term_cycles()
+                [len(cascade) + 2 for cascade in self.cascades(columns)]
+                + [extent.cycle for extent in self.in_luts(columns).extents]
             )
             for columns, _ in self._kinds()
         )
 
     def resources(self) -> Resources:
-        product_bits = self.weight_bits + self.code_bits
-        length = self.packing.cascade if self.packing else _LONGEST_CASCADE
-        luts = 0.0
+        total = Resources(dsp=self.dsps)
         for columns, count in self._kinds():
-            rest, cascades = self.in_luts(columns), ceil_div(columns, length)
-            adders = rest.chains * (self.code_bits + 4.5) + cascades * (product_bits + 1.8)
-            adders *= 1 - 1 / (rest.chains + cascades)
-            luts += self.pixels * count * (rest.luts + adders)
-        return Resources(lut=luts, dsp=self.dsps)
+            rest = self.in_luts(columns)
+            cascades = tuple(map(len, self.cascades(columns)))
+            # Of a pair of channels, the lower one's field is unsigned.
+            unsigned = count if self.pairs_pixels else count // 2 * self.pairs_channels
+            for is_signed, channels in (False, unsigned), (True, count - unsigned):
+                if channels:
+                    one = _sum_resources(rest, cascades, is_signed, self.sum_bits)
+                    total += one * (self.pixels * channels)
+        return total
 
     def code_offset(self, *, in_dsp: bool) -> int:
         """What is added to a code, by flipping its top bit, before it is multiplied."""
@@ -177,10 +187,10 @@ class Products:
         for channel, first in enumerate(columns.tolist()):
             excess[..., channel] += self.in_luts(first).excess(weights[..., channel, first:])
         if self.packing:
-            lifted = (
+            offset = (
                 np.full(self.channels, 1) if self.depthwise else 1 - np.arange(self.channels) % 2
             )
-            excess -= lifted * columns * self.packing.low
+            excess -= offset * columns * self.packing.low
         return excess
 
     def fields(self, weights: Ints) -> Ints:
@@ -191,6 +201,16 @@ class Products:
                 columns = self.dsp_columns(upper)
                 fields[..., upper, :columns] -= weights[..., upper - 1, :columns] < 0
         return fields
+
+
+@lru_cache(maxsize=1 << 14)
+def _sum_resources(
+    rest: BoothSum, cascades: tuple[int, ...], is_signed: bool, sum_bits: int
+) -> Resources:
+    """The logic of one sum, whose DSPs form cascades of these lengths."""
+    product_bits = rest.weight_bits + rest.code_bits - 1
+    in_dsps = (Extent(n + 2, 0, product_bits + (n - 1).bit_length(), is_signed) for n in cascades)
+    return rest.resources + sum_resources([*rest.extents, *in_dsps], sum_bits)
 
 
 class ProductArray(wiring.Component):
@@ -248,7 +268,7 @@ class ProductArray(wiring.Component):
         """
         line = self._delayed.setdefault((*key, in_dsp), [value])
         while len(line) <= cycles:
-            line.append((registered if in_dsp or len(line) % 3 else flopped)(m, line[-1]))
+            line.append(registered(m, line[-1], keep=not in_dsp and len(line) % 2 == 0))
         return line[cycles]
 
     def _code(self, pixel: int, channel: int, column: int, *, in_dsp: bool) -> tuple[int, Value]:
@@ -308,16 +328,17 @@ class ProductArray(wiring.Component):
         total: Value | None = None
         if packing:
             # Paired pixels take the same offset, as they share their channel's bias.
-            lift = -packing.low * len(cascade)
+            offset = -packing.low * len(cascade)
             lower_bits = bits_for(0, (packing.high - packing.low) * len(cascade))
-            upper_bits = bits_for(min(-lift, -1), packing.high * len(cascade))
+            upper_bits = bits_for(min(-offset, -1), packing.high * len(cascade))
             bits = packing.shift + (lower_bits if p.depthwise else upper_bits)
-            total = Const(lift + (lift << packing.shift if p.depthwise else 0), signed(bits))
+            total = Const(offset + (offset << packing.shift if p.depthwise else 0), signed(bits))
         for place, column in enumerate(cascade):
             weight, code = self._operands(m, pixel, channel, column, place + 1)
             width = min(bits, len(weight) + len(code))
             product = Signal(signed(width), reset_less=True, attrs={"use_dsp": "yes"})
-            partial = Signal(signed(bits), reset_less=True, attrs={"use_dsp": "yes"})
+            # The adder has no `use_dsp`: if it did not merge, it would take a DSP of its own.
+            partial = Signal(signed(bits), reset_less=True)
             m.d.sync += [
                 product.eq(weight * code),
                 partial.eq(product if total is None else total + product),

@@ -7,6 +7,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import fitted
 from nnef_fpga.hw.logic import around, counter, flagged, member, named, registered
 from nnef_fpga.hw.parts.memory import ram, ram_resources, roomy_depth
 from nnef_fpga.hw.plan import Storage
@@ -51,13 +52,19 @@ class Order:
     def resources(self) -> Resources:
         spare_beats = self.passes * self.pass_beats > self.pixel_beats
         spare_pixels = self.pixels % self.group > 0
-        counters = spare_pixels * (2 * self.pixels.bit_length() + 4)
+        counter_bits = spare_pixels * (self.pixels.bit_length() + 2)
         if not self.shuffled:
-            counters += (spare_beats or spare_pixels) * (2 * self.pixel_beats.bit_length() + 4)
-            return Resources(lut=counters)
+            counter_bits += (spare_beats or spare_pixels) * (self.pixel_beats.bit_length() + 2)
+            return fitted("reorder", counter_bits=counter_bits)
         depth = self.depth
-        wraps = depth.bit_count() > 1
-        logic = Resources(lut=counters + 10 + (4 + 2.5 * wraps) * (depth - 1).bit_length())
+        address = (depth - 1).bit_length()
+        logic = fitted(
+            "reorder",
+            fixed=1,
+            counter_bits=counter_bits,
+            address_bits=address,
+            wrapping_bits=address * (depth.bit_count() > 1),
+        )
         return logic + ram_resources(depth, self.bits, self.storage)
 
 

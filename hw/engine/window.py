@@ -8,6 +8,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import fitted
 from nnef_fpga.hw.engine.sweep import Sweep
 from nnef_fpga.hw.logic import around, counter, flagged, lookup, member, named, registered, select
 from nnef_fpga.hw.parts.memory import ram, ram_resources, roomy_depth
@@ -78,14 +79,26 @@ def line_buffer_resources(reads: Reads) -> Resources:
     wraps = depth.bit_count() > 1
     ports = reads.pixels * reads.taps
     counters = sum(n.bit_length() + 1 for n in (*sweep.target, reads.passes, reads.steps) if n > 1)
-    control = 8 + counters + address * (3 + 2.5 * wraps) + sweep.pixels.bit_length() * 1.3
-    control += (reads.tile > 1) * (14 + 3 * address)
-    per_tap = address * (0.5 + reads.tap_steps / 40) if reads.tap_steps > 1 else 0
-    per_port = address * (1 + 2 * wraps) * (ports > 1 or sweep.window.taps > 1) + 3
-    logic = control + reads.taps * per_tap + (reads.pixels - 1) * address + ports * per_port
-    if len(set(reads.fill)) > 1:
-        logic += ports * reads.word_bits
-    return Resources(lut=logic) + ram_resources(depth, reads.word_bits, reads.storage) * ports
+    tap_bits = reads.taps * address * (reads.tap_steps > 1)
+    port_bits = ports * address * (ports > 1 or sweep.window.taps > 1)
+    logic = fitted(
+        "line_buffer",
+        fixed=1,
+        counter_bits=counters,
+        address_bits=address,
+        wrapping_bits=address * wraps,
+        frame_bits=sweep.pixels.bit_length(),
+        tiled=reads.tile > 1,
+        tile_bits=address * (reads.tile > 1),
+        tap_bits=tap_bits,
+        tap_table_bits=tap_bits * reads.tap_steps,
+        corner_bits=(reads.pixels - 1) * address,
+        ports=ports,
+        port_bits=port_bits,
+        wrapping_port_bits=port_bits * wraps,
+        fill_bits=ports * reads.word_bits * (len(set(reads.fill)) > 1),
+    )
+    return logic + ram_resources(depth, reads.word_bits, reads.storage) * ports
 
 
 @dataclass(frozen=True)

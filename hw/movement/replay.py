@@ -11,6 +11,7 @@ from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
 
 from nnef_fpga.hw.block import Resources, Span, Timing, beats, signature
+from nnef_fpga.hw.costs import counter_chain
 from nnef_fpga.hw.logic import counter, flagged, last_step, registered
 from nnef_fpga.hw.movement.crop_pad import fill_beat, fill_resources
 from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
@@ -150,6 +151,8 @@ class Replay:
             + (fill_resources(layer.fill, self.lanes, bits) if self.order.pads else Resources())
             + self.order.sequencing
             + Resources(lut=12 + addressing + counting)
+            + counter_chain(self.words) * 3
+            + counter_chain(self.pixels) * 3
         )
 
     @property

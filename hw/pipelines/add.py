@@ -11,9 +11,10 @@ from nnef_fpga.hw.arithmetic.multiplier import Multiplier, add_on_chain
 from nnef_fpga.hw.arithmetic.rounded import RoundedCircuit
 from nnef_fpga.hw.arithmetic.tree import Term, combine, tree_latency
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import adder
 from nnef_fpga.hw.logic import lookup, registered
 from nnef_fpga.hw.parts.constant_table import ConstantTable, by_lane
-from nnef_fpga.hw.pipeline import Beat, Result, counter_resources, flopped, from_lowest
+from nnef_fpga.hw.pipeline import Beat, Result, counter_resources, from_lowest
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.narrow_sum import narrow_sum
 from nnef_fpga.quant.network import Add
@@ -50,13 +51,14 @@ class _Tables:
     @property
     def resources(self) -> Resources:
         tables = (ConstantTable([(self._entries(chosen), self.bits)]) for chosen in self._slices)
-        return Resources(lut=sum(table.stored_bits for table in tables))
+        first, *added = (table.stored_bits for table in tables)
+        return sum((adder(self.bits, luts) for luts in added), Resources(lut=first))
 
     def build(self, m: Module, codes: Sequence[Value]) -> Value:
         source, total = Cat(codes), Const(0, 0)
         for index, chosen in enumerate(self._slices):
             if index % _TABLES_A_CYCLE == 0:
-                source, total = flopped(m, source), registered(m, total)
+                source, total = registered(m, source, keep=True), registered(m, total)
             share = lookup(source[chosen.start : chosen.stop], self._entries(chosen), self.bits)
             total = add_on_chain(total, share, Const(0, 1), self.bits) if index else share
         return registered(m, total)
@@ -78,7 +80,7 @@ class _Products:
             ]
         )
         self.latency = 1 + tree_latency(multiplier.latency for multiplier in self._multipliers)
-        adders = Resources(lut=bits * (len(shapes) - 1))
+        adders = adder(bits) * (len(shapes) - 1)
         products = sum((multiplier.resources for multiplier in self._multipliers), adders)
         self.resources = products + self._factors.resources()
 

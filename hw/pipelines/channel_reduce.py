@@ -36,8 +36,8 @@ class ChannelReduceCircuit(RoundedCircuit[ChannelReduce]):
 
     def excess(self, fold: Fold) -> list[int]:
         source = self.layer.inputs[0]
-        lifted = {"sum": source.channels, "max": 1, "min": 1}.get(self.layer.function, 0)
-        return [lifted * source.signed << (source.bits - 1)]
+        codes = {"sum": source.channels, "max": 1, "min": 1}.get(self.layer.function, 0)
+        return [codes * source.signed << (source.bits - 1)]
 
     @property
     def _index_bits(self) -> int:

@@ -3,6 +3,7 @@
 from amaranth import Module, Mux
 
 from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.costs import extremum
 from nnef_fpga.hw.logic import registered
 from nnef_fpga.hw.pipeline import Beat, PipelineCircuit, Result
 from nnef_fpga.hw.plan import Fold
@@ -14,7 +15,7 @@ class ExtremumCircuit(PipelineCircuit[Extremum]):
         return 2
 
     def datapath_resources(self, fold: Fold) -> Resources:
-        return Resources(lut=1.8 * self.layer.output.bits) * fold.lanes
+        return extremum(self.layer.output.bits) * fold.lanes
 
     def datapath(self, m: Module, fold: Fold, beat: Beat) -> Result:
         codes = []

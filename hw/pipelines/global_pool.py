@@ -8,6 +8,7 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from nnef_fpga.hw.arithmetic.multiplier import add_on_chain
 from nnef_fpga.hw.arithmetic.rounded import RoundedCircuit
 from nnef_fpga.hw.block import Resources, Span, Timing
+from nnef_fpga.hw.costs import adder, extremum
 from nnef_fpga.hw.logic import flagged, last_step, registered, split
 from nnef_fpga.hw.parts.memory import ram, ram_resources
 from nnef_fpga.hw.pipeline import Beat, Result, counter_resources, from_lowest
@@ -26,11 +27,13 @@ class GlobalPoolCircuit(RoundedCircuit[GlobalPool]):
 
     def excess(self, fold: Fold) -> list[int]:
         """A sum starts from the first channel's base, which spares the requantizer an adder."""
-        excess = -self.requantization.bases[0] if self.layer.function == "sum" else self._lift
+        excess = (
+            -self.requantization.bases[0] if self.layer.function == "sum" else self._code_offset
+        )
         return [excess] * self.layer.output.channels
 
     @property
-    def _lift(self) -> int:
+    def _code_offset(self) -> int:
         source = self.layer.inputs[0]
         return source.signed << (source.bits - 1)
 
@@ -39,7 +42,9 @@ class GlobalPoolCircuit(RoundedCircuit[GlobalPool]):
 
     def accumulator_resources(self, fold: Fold) -> Resources:
         width, groups = fold.lanes * self._running_bits, self.groups(fold)
-        total = Resources(lut=width * (1 if self.layer.function == "sum" else 2) + fold.lanes + 3)
+        bits = self._running_bits
+        join = adder(bits) if self.layer.function == "sum" else extremum(bits)
+        total = join * fold.lanes + Resources(lut=fold.lanes + 3)
         if groups > _MOST_GROUPS_IN_REGISTERS:
             total += ram_resources(groups, width, "lut")
         return total + counter_resources(groups) + counter_resources(self.layer.inputs[0].pixels)
@@ -68,7 +73,7 @@ class GlobalPoolCircuit(RoundedCircuit[GlobalPool]):
 
     def _join(self, first: Value, running: Value, code: Value) -> Value:
         if self.layer.function == "sum":
-            start = -self.requantization.bases[0] - self._lift * self.layer.inputs[0].pixels
+            start = -self.requantization.bases[0] - self._code_offset * self.layer.inputs[0].pixels
             running = Mux(first, Const(start % (1 << self.bits), self.bits), running)
             return add_on_chain(code, running, Const(0, 1), self.bits)
         wins = code > running if self.layer.function == "max" else code < running

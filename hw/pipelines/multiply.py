@@ -9,6 +9,7 @@ from amaranth import Const, Module, Shape, Value
 from nnef_fpga.hw.arithmetic.multiplier import Multiplier
 from nnef_fpga.hw.arithmetic.rounded import RoundedCircuit
 from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.costs import adder
 from nnef_fpga.hw.logic import registered
 from nnef_fpga.hw.parts.constant_table import ConstantTable, by_lane
 from nnef_fpga.hw.pipeline import Beat, Result, counter_resources
@@ -32,8 +33,9 @@ class _Offsets:
     def __init__(self, offsets: Ints, bits: int, lanes: int) -> None:
         self._bits = bits
         self._table = ConstantTable([(values, bits) for values in by_lane(offsets, lanes)])
-        adders = bits * lanes * (0.3 if len(set(offsets)) == 1 else 1) * offsets.any()
-        self.resources = self._table.resources() + Resources(lut=float(adders))
+        # Adding a constant takes an inverter for each bit that is set, about a third of them.
+        one = adder(bits, bits * (0.3 if len(set(offsets)) == 1 else 1))
+        self.resources = self._table.resources() + one * (lanes * bool(offsets.any()))
 
     def build(self, m: Module, name: str, codes: list[Value], group: Value) -> list[Value]:
         pairs = zip(codes, self._table.read(m, name, group), strict=True)

@@ -7,8 +7,9 @@ from typing import Literal
 from amaranth import Const, Module, Mux, Signal, Value
 
 from nnef_fpga.hw.arithmetic.multiplier import add_on_chain
-from nnef_fpga.hw.arithmetic.tree import Term, combine
+from nnef_fpga.hw.arithmetic.tree import Extent, Term, combine, sum_resources
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import adder, extremum
 from nnef_fpga.hw.logic import flagged, registered
 
 
@@ -33,10 +34,13 @@ class PixelReduction:
 
     @property
     def resources(self) -> Resources:
-        node, root = self.bits + 0.7, self.result_bits + 2.0
         if self.function == "max":
-            node, root = 1.8 * self.bits, 0.8 * self.bits + 3
-        return Resources(lut=node * (self.lanes - 1) + root * (not self._one_beat))
+            tree = extremum(self.bits) * (self.lanes - 1)
+            root = extremum(self.bits) + Resources(lut=3 - self.bits)  # It enables a register.
+        else:
+            tree = sum_resources([Extent(0, 0, self.bits)] * self.lanes, self.result_bits)
+            root = adder(self.result_bits) + Resources(lut=2)
+        return tree if self._one_beat else tree + root
 
     def build(self, m: Module, values: Sequence[Value], valid: Value, last: Value) -> Value:
         in_last_beat = self.channels - (ceil_div(self.channels, self.lanes) - 1) * self.lanes

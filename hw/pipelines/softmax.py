@@ -7,6 +7,7 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 
 from nnef_fpga.hw.arithmetic.divider import divide, divider_resources
 from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.costs import adder, counter_chain
 from nnef_fpga.hw.logic import flagged, last_step, registered, split
 from nnef_fpga.hw.parts.constant_table import ConstantTable
 from nnef_fpga.hw.parts.memory import ram, ram_resources
@@ -55,7 +56,8 @@ class _Pass:
         if self.groups == 1:
             return self.reduction.resources + delay_resources(self.word_bits, self.latency)
         store = ram_resources(1 << self._address_bits, self.word_bits, self.storage)
-        return self.reduction.resources + store + counter_resources(self.groups) + Resources(lut=4)
+        addresses = Resources(lut=4) + counter_chain(1 << self._address_bits) * 2
+        return self.reduction.resources + store + counter_resources(self.groups) + addresses
 
     def build(
         self, m: Module, name: str, values: Sequence[Value], word: Value, valid: Value, last: Value
@@ -124,7 +126,8 @@ class SoftmaxCircuit(PipelineCircuit[Softmax]):
         return passes + _LOOKUP_CYCLES + self._quotient_bits + 1
 
     def datapath_resources(self, fold: Fold) -> Resources:
-        ends = Resources(lut=self.layer.inputs[0].bits + 2 * self.layer.output.bits)
+        bits = self.layer.output.bits
+        ends = adder(self.layer.inputs[0].bits) + adder(bits + 2, 2 * bits)
         divider = divider_resources(self._sum_bits, self._quotient_bits)
         lanes = (self._table.resources(on_chip(fold)) + divider + ends) * fold.lanes
         first, second = self._passes(fold)

@@ -13,19 +13,18 @@ _POSITION = re.compile(r"([^|:]+):(\d+)")
 def pins(cell: Mapping[str, Any], direction: str) -> Iterator[tuple[str, int, int]]:
     """Port, index and net of each input or each output, without constants."""
     for port, bits in cell["connections"].items():
-        if cell["port_directions"][port] == direction:
+        if cell.get("port_directions", {}).get(port) == direction:
             yield from ((port, i, bit) for i, bit in enumerate(bits) if isinstance(bit, int))
 
 
 def carry_sites(netlist: Mapping[str, Any]) -> dict[str, int]:
     """For each CARRY4, how many of its used bits no LUT of their own feeds.
 
-    Only the LUT beside a bit can drive its `S` input. So where a register, a constant or the LUT
-    of another bit does that, the site is spent on passing the signal through.
+    Only the LUT beside a bit can drive its `S` input. So where a register or the LUT of another
+    bit does that, the site is spent on passing the signal through. A bit whose `S` is 0 is either
+    spare or gives a carry out, which the bit below can give as well.
     """
     cells = netlist["cells"]
-    read = {bit for cell in cells.values() for _, _, bit in pins(cell, "input")}
-    read.update(bit for port in netlist["ports"].values() for bit in port["bits"])
     free_luts = {
         cell["connections"]["O"][0]
         for cell in cells.values()
@@ -34,36 +33,44 @@ def carry_sites(netlist: Mapping[str, Any]) -> dict[str, int]:
     sites = {}
     for name, cell in cells.items():
         if cell["type"] == "CARRY4":
-            used = max((i + 1 for _, i, bit in pins(cell, "output") if bit in read), default=0)
-            own = free_luts.intersection(cell["connections"]["S"][:used])
+            used = [bit for bit in cell["connections"]["S"] if bit not in ("0", "x")]
+            own = free_luts.intersection(used)
             free_luts -= own
-            sites[name] = used - len(own)
+            sites[name] = len(used) - len(own)
     return sites
 
 
-def owners(netlist: Mapping[str, Any], verilog: Mapping[str, bytes]) -> dict[str, str]:
+def owners(
+    netlist: Mapping[str, Any], verilog: Mapping[str, bytes], inside: str = ""
+) -> dict[str, str]:
     """For each cell of a module in Yosys's JSON, its instance, or "" for the top level itself.
 
     Memories and DSPs keep their hierarchical names, and registers and carry chains their source
     lines. Logic has neither after mapping, and goes with the nearest such cell that it feeds.
+    The instances in the one named `inside` count as if they were at the top level.
     """
+
+    def head(name: str) -> str:
+        path = name.replace("$flatten", "").replace("\\", "").split(".", 2)
+        return path[1] if path[0] == inside and path[1:] else path[0]
+
     cells = {name: cell for name, cell in netlist["cells"].items() if cell["type"] != "$scopeinfo"}
     instances: dict[str, set[str]] = defaultdict(set)
     for name, cell in netlist["cells"].items():
         if cell["type"] == "$scopeinfo":
-            instances[cell["attributes"]["module"].strip()].add(_head(name))
-    known = set().union(*instances.values())
+            instances[cell["attributes"]["module"].strip()].add(head(name))
+    known = set().union(*instances.values()) - {inside}
     starts = {name: _module_starts(text) for name, text in verilog.items()}
     aliases: dict[int, set[str]] = defaultdict(set)
     for name, net in netlist["netnames"].items():
         for bit in net["bits"]:
-            aliases[bit].add(_head(name))
+            aliases[bit].add(head(name))
 
     found = {}
     for name, cell in cells.items():
         source = _POSITION.match(cell["attributes"].get("src", ""))
-        if _head(name) in known:
-            found[name] = _head(name)
+        if head(name) in known:
+            found[name] = head(name)
         elif source and source[1] in starts:
             lines, modules = starts[source[1]]
             choices = instances.get(modules[bisect_right(lines, int(source[2])) - 1], {""})
@@ -79,10 +86,6 @@ def owners(netlist: Mapping[str, Any], verilog: Mapping[str, bytes]) -> dict[str
                 found[drivers[bit]] = found[name]
                 queue.append(drivers[bit])
     return {name: found.get(name, "") for name in cells}
-
-
-def _head(name: str) -> str:
-    return name.removeprefix("$flatten").removeprefix("\\").partition(".")[0]
 
 
 def _module_starts(text: bytes) -> tuple[list[int], list[str]]:

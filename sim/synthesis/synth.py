@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nnef_fpga.sim import sources, tools
 from nnef_fpga.sim.synthesis import netlist
@@ -20,6 +21,7 @@ _MEMORY_LUTS = (
     | dict.fromkeys(("RAM32X1D", "RAM64X1D", "RAM128X1S"), 2)
     | dict.fromkeys(("RAM32M", "RAM64M", "RAM128X1D", "RAM256X1S"), 4)
 )
+_HARD_BLOCKS = "DSP48", "RAMB", "URAM"
 _PATH_CELL = re.compile(r"^ *(\d+) (\S+) \((\S+?)\.(\S+)\)\n(?: {9,}(\S.*)\n)?", re.MULTILINE)
 
 
@@ -87,8 +89,19 @@ class Counts(Usage):
         )
 
 
-def count(design: sources.Sources, top: str, progress: tools.Progress = tools.to_stderr) -> Counts:
-    """Runs `synth_xilinx -family xc7 -flatten -noiopad`. The delay leaves routing out."""
+def count(
+    design: sources.Sources,
+    top: str,
+    progress: tools.Progress = tools.to_stderr,
+    *,
+    inside: str = "",
+    ultrascale: bool = False,
+) -> Counts:
+    """Runs `synth_xilinx -family xc7 -flatten -noiopad`. The delay leaves routing out.
+
+    The instances in the one named `inside` are parts of their own. With `ultrascale`, block
+    memories and DSPs are those of `-family xcup -uram`.
+    """
     verilog = sources.verilog(design)
     yosys = tools.require("yosys", progress)
     with tempfile.TemporaryDirectory(prefix="nnef-fpga-") as scratch:
@@ -98,12 +111,16 @@ def count(design: sources.Sources, top: str, progress: tools.Progress = tools.to
             (folder / "script.ys").write_text("\n".join(commands), encoding="utf-8")
             return tools.run([yosys.path, "-q", "-s", "script.ys"], cwd=folder, tools=[yosys])
 
+        def mapped(options: str) -> dict[str, Any]:
+            run(
+                f"read_verilog {' '.join(sources.copy(verilog, folder))}",
+                f"synth_xilinx -flatten -noiopad -top {top} {options}",
+                f"json -o netlist.json {top}",
+            )
+            return dict(json.loads((folder / "netlist.json").read_bytes())["modules"][top])
+
         sources.copy(sources.memories(design, verilog), folder)
-        run(
-            f"read_verilog {' '.join(sources.copy(verilog, folder))}",
-            f"synth_xilinx -family xc7 -flatten -noiopad -top {top} -run :check",
-            f"json -o netlist.json {top}",
-        )
+        module = mapped("-family xc7 -run :check")
         # The cells' timing arcs are right only in a fresh process.
         run(
             "read_verilog -lib -specify +/xilinx/cells_sim.v",
@@ -111,13 +128,20 @@ def count(design: sources.Sources, top: str, progress: tools.Progress = tools.to
             f"hierarchy -top {top}",
             "tee -q -o timing.txt sta",
         )
-        module = json.loads((folder / "netlist.json").read_bytes())["modules"][top]
         timing = (folder / "timing.txt").read_text(encoding="utf-8")
+        hard = module
+        if ultrascale:
+            progress("Counting memories and DSPs for UltraScale+")
+            hard = mapped("-family xcup -uram -run :map_ffram")
 
-    owners = netlist.owners(module, verilog)
+    owners = netlist.owners(module, verilog, inside)
+    hard_owners = netlist.owners(hard, verilog, inside) if ultrascale else owners
     parts: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, owner in owners.items():
-        parts[owner][module["cells"][name]["type"]] += 1
+    for source, found, wanted in (module, owners, False), (hard, hard_owners, True):
+        for name, owner in found.items():
+            kind = source["cells"][name]["type"]
+            if kind.startswith(_HARD_BLOCKS) == wanted:
+                parts[owner][kind] += 1
     for name, sites in netlist.carry_sites(module).items():
         parts[owners[name]][CARRY_SITE] += sites
     cells = sum(parts.values(), Counter[str]())

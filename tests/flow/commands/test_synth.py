@@ -7,6 +7,7 @@ from command_line import cli_json
 from nnef_fpga import flow
 from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.sim.synthesis.ecp5 import route
+from nnef_fpga.sim.synthesis.netlist import carry_sites
 from nnef_fpga.sim.synthesis.synth import Usage
 
 PRODUCTS = """
@@ -35,6 +36,16 @@ def test_cells_are_weighed_by_the_luts_that_they_take():
     )
 
 
+def test_a_carry_bit_takes_a_site_unless_a_lut_of_its_own_feeds_it():
+    def chain(*selects):
+        return {"type": "CARRY4", "connections": {"S": list(selects)}}
+
+    cells = {f"lut{net}": {"type": "LUT2", "connections": {"O": [net]}} for net in (2, 3)}
+    cells |= {"fed": chain(2, 3, "0", "0"), "shared": chain(3, 3, 9, "0")}
+    assert carry_sites({"cells": cells}) == {"fed": 0, "shared": 3}
+
+
+@pytest.mark.slow
 def test_layers_sum_to_the_total_and_a_passed_budget_fails(tmp_path):
     model = tiny_models.classifier(tmp_path / "model")
     built = flow.build(model, tmp_path / "a build", board="kv260", fps=50_000)
@@ -45,11 +56,14 @@ def test_layers_sum_to_the_total_and_a_passed_budget_fails(tmp_path):
     counted = cli_json("synth", built.path, status=1)
     assert counted["over_budget"] == [f"{counted['lut_sites']:,} LUT sites, of a budget of 100"]
     assert any("7-series" in note for note in counted["notes"])
-    for key in ("lut", "lutram", "ff", "dsp", "bram36"):
+    for key in ("lut_sites", "lut", "lutram", "carry4", "ff", "dsp", "bram36", "uram"):
         assert sum(layer[key] for layer in counted["layers"].values()) == counted[key]
     for name, layer in predicted.layers.items():
         assert counted["layers"][name]["dsp"] == layer.usage.dsp
-        assert counted["layers"][name]["lut"] == pytest.approx(layer.usage.lut, rel=0.5, abs=60)
+        sites = counted["layers"][name]["lut_sites"]
+        assert layer.usage.lut_sites == pytest.approx(sites, rel=0.15, abs=25)
+    for key in ("lut_sites", "carry4"):
+        assert getattr(predicted.usage, key) == pytest.approx(counted[key], rel=0.1)
     assert counted["critical_path"][-1]["arrival_ns"] == counted["logic_delay_ns"] > 1
     assert json.loads((built.path / "synthesis.json").read_text())["lut"] == counted["lut"]
     with pytest.raises(InputError, match="xc7 or ecp5"):

@@ -1,0 +1,91 @@
+"""What the cost models share: carry chains, and the constants that are fitted to Yosys.
+
+A cost model follows the circuit's structure where that fixes the count, as for adders and RAM
+cells. Control logic has no such rule, so its cost is a sum of terms with fitted factors.
+"""
+
+from nnef_fpga.hw.block import Resources, ceil_div
+
+_SHORTEST_CHAIN = 3  # Yosys builds a narrower adder from LUTs.
+
+# LUTs, carry sites and CARRY4s for one unit of each term. `python -m bench.refit --write` fits
+# them to Yosys's counts of random instances of each part, and rewrites this table.
+FITTED: dict[str, dict[str, tuple[float, float, float]]] = {
+    "line_buffer": {
+        "fixed": (8, 0, 0),
+        "counter_bits": (1, 0.5, 0.2),
+        "address_bits": (3, 2, 1),
+        "wrapping_bits": (2.5, 1, 0.5),
+        "frame_bits": (1.3, 1, 0.3),
+        "tiled": (14, 0, 0),
+        "tile_bits": (3, 0, 0.5),
+        "tap_bits": (0.5, 0, 0),
+        "tap_table_bits": (0.025, 0, 0),
+        "corner_bits": (1, 0, 0.25),
+        "ports": (3, 0, 0),
+        "port_bits": (1, 0, 0.3),
+        "wrapping_port_bits": (2, 0.5, 0.3),
+        "fill_bits": (1, 0, 0),
+    },
+    "accumulator": {
+        "fixed": (4, 0, 0),
+        "counter_bits": (2, 0.5, 0.2),
+        "compared_bits": (2, 0, 0.15),
+        "selected_bits": (0.385, 0, 0),
+        "tile_bits": (4, 0.5, 0.2),
+    },
+    "reorder": {
+        "fixed": (10, 0, 0),
+        "address_bits": (4, 2, 1),
+        "wrapping_bits": (2.5, 1, 0.3),
+        "counter_bits": (2, 0.7, 0.25),
+    },
+    "fifo": {
+        "fixed": (5, 0, 0),
+        "address_bits": (2, 2, 1),
+        "wrapping": (4, 0, 0),
+    },
+}
+
+
+def fitted(part: str, **amounts: float) -> Resources:
+    """The cost of so many units of each of the part's terms."""
+    lut = carry_sites = carry4 = 0.0
+    for term, amount in amounts.items():
+        factors = FITTED[part][term]
+        lut += amount * factors[0]
+        carry_sites += amount * factors[1]
+        carry4 += amount * factors[2]
+    return Resources(lut=lut, carry4=carry4, carry_sites=carry_sites)
+
+
+def carry_chain(bits: int, fed: float, *, carries: bool = False) -> Resources:
+    """The chain of an adder, without the LUTs that feed `fed` of its bits.
+
+    If it `carries`, its result has one more bit, which lengthens the chain but takes no site.
+    """
+    if bits + carries < _SHORTEST_CHAIN:
+        return Resources()
+    return Resources(carry4=ceil_div(bits + carries, 4), carry_sites=max(bits - fed, 0))
+
+
+def adder(bits: int, fed: float | None = None, *, carries: bool = False) -> Resources:
+    """An adder with a LUT for each of `fed` bits, by default all. The rest only pass a carry."""
+    fed = bits if fed is None else fed
+    return Resources(lut=fed) + carry_chain(bits, fed, carries=carries)
+
+
+def counter_chain(count: int) -> Resources:
+    """The chain of a counter up to `count`, of which only the lowest bit has a LUT."""
+    return carry_chain((count - 1).bit_length(), 1)
+
+
+def comparison_chain(bits: int) -> Resources:
+    """The chain that compares two values, which takes three bits of each at a step."""
+    steps = ceil_div(bits, 3)
+    return Resources(carry4=ceil_div(steps, 4) * (steps > 1))
+
+
+def extremum(bits: int) -> Resources:
+    """The larger of two values: a multiplexer a bit, and a comparison of two LUTs a step."""
+    return Resources(lut=1.8 * bits) + comparison_chain(bits)
