@@ -10,6 +10,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Circuit, L, Resources, Span, Timing, beats, ceil_div, code_stream
+from nnef_fpga.hw.costs import counter_chain
 from nnef_fpga.hw.logic import counter, flagged
 from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
 from nnef_fpga.hw.plan import Fold
@@ -22,7 +23,10 @@ def delay_resources(bits: int, cycles: int) -> Resources:
 
 
 def flopped(m: Module, value: Value, cycles: int = 1) -> Value:
-    """`value`, `cycles` later. A reset keeps these flip-flops out of slow shift registers."""
+    """`value`, `cycles` later. A reset keeps these flip-flops out of slow shift registers.
+
+    It is for a few bits of control. Wide data should not load the reset: see `registered`.
+    """
     for _ in range(cycles):
         register = Signal(value.shape(), name="flop")
         m.d.sync += register.eq(value)
@@ -31,7 +35,8 @@ def flopped(m: Module, value: Value, cycles: int = 1) -> Value:
 
 
 def counter_resources(count: int) -> Resources:
-    return Resources(lut=(count - 1).bit_length() + 2 if count > 1 else 0)
+    """A carry chain, and the LUTs that find its last value and clear it."""
+    return Resources(lut=(count - 1).bit_length() + 2 if count > 1 else 0) + counter_chain(count)
 
 
 def lane_choices(channels: int) -> list[int]:

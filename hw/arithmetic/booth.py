@@ -26,7 +26,7 @@ _ROWS_A_STAGE = 2
 _ROWS_A_CHAIN = 8  # Operands wait for their stage, so longer chains take many more registers.
 _ROWS_BEFORE_COUNTERS = 4
 
-LEAST_COUNTED = 8
+LEAST_COUNTED = 9
 """A sum of fewer products has too few terms for counters."""
 
 Operands = Callable[[int, int], tuple[Value, Value]]

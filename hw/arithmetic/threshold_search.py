@@ -6,6 +6,7 @@ import numpy as np
 from amaranth import Cat, Const, Module, Value
 
 from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.costs import comparison_chain
 from nnef_fpga.hw.logic import registered
 from nnef_fpga.hw.parts.constant_table import ConstantTable, by_lane, shared_rows
 from nnef_fpga.hw.plan import Fold, Storage
@@ -42,7 +43,8 @@ class ThresholdRounder:
         for share in by_lane(range(len(self.bases)), fold.lanes):
             for table in self._tables(share):
                 total += table.resources(_cheaper(table))
-            total += Resources(lut=self._levels * self.bits * 0.7)
+            # A comparison takes two LUTs for three bits.
+            total += (Resources(lut=self.bits * 0.7) + comparison_chain(self.bits)) * self._levels
         return total
 
     def build(self, m: Module, fold: Fold, values: Sequence[Value], group: Value) -> list[Value]:

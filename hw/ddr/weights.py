@@ -8,6 +8,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import counter_chain
 from nnef_fpga.hw.ddr.decompressor import Compression, Decompressor
 from nnef_fpga.hw.ddr.read_master import BEAT_BYTES
 from nnef_fpga.hw.logic import counter, flagged, registered
@@ -30,7 +31,8 @@ def image_bytes(depth: int, bits: int) -> int:
 
 
 def weight_rom_resources(depth: int, bits: int, storage: Storage) -> Resources:
-    return rom_resources(depth, bits, storage) + Resources(lut=1.5 * depth.bit_length() + 2)
+    address = Resources(lut=depth.bit_length() / 2 + 4) + counter_chain(depth)
+    return rom_resources(depth, bits, storage) + address
 
 
 def weight_feed_resources(depth: int, bits: int, compression: Compression | None) -> Resources:

@@ -10,6 +10,7 @@ import numpy as np
 from amaranth import Shape, unsigned
 from amaranth.lib import wiring
 
+from nnef_fpga.hw.arithmetic.booth import LEAST_COUNTED
 from nnef_fpga.hw.block import DspTrade, F, Resources, ceil_div, useful_folds
 from nnef_fpga.hw.ddr.decompressor import LANES, MOST_FIELD_BITS, Compression, Decompressor
 from nnef_fpga.hw.ddr.prefix_code import PrefixCode
@@ -64,6 +65,8 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
                 ):
                     least, found = min(least, cost), found + 1
                     yield fold
+                    if taps * simd >= LEAST_COUNTED:
+                        yield fold.model_copy(update={"adders": "counters"})
 
     def _shapes(self, pixels: int, cycles: int) -> Iterator[tuple[float, int, int, int]]:
         """A rough cost in products, with `taps`, `simd` and the least `pe` that is fast enough."""
@@ -191,6 +194,7 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
             columns=fold.taps * fold.simd,
             sum_bits=self.requantization.accumulator_bits,
             dsp_limit=fold.dsps,
+            counters=fold.adders == "counters",
         )
 
     def words(self, fold: Fold) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import fitted
 from nnef_fpga.hw.parts.memory import ram, ram_resources
 from nnef_fpga.hw.plan import Storage
 
@@ -40,9 +41,9 @@ def fifo_latency(depth: int, storage: Storage) -> int:
 
 def credit_fifo_resources(width: int, depth: int, storage: Storage = "lut") -> Resources:
     words = _words(depth, storage)
-    wrapping = 0 if words.bit_count() == 1 else 4
-    control = 2 * (words - 1).bit_length() + 5 + wrapping
-    return ram_resources(words, width, storage) + Resources(lut=control)
+    address_bits, wrapping = (words - 1).bit_length(), words.bit_count() > 1
+    control = fitted("fifo", fixed=1, address_bits=address_bits, wrapping=wrapping)
+    return ram_resources(words, width, storage) + control
 
 
 def fifo_resources(width: int, depth: int, storage: Storage) -> Resources:

@@ -77,7 +77,8 @@ def rom(words: Sequence[int], bits: int, storage: Storage) -> memory.Memory:
     mask = (1 << bits) - 1
     init = [int(word) & mask for word in words]
     if storage == "lut" and len(init) > _LOGIC_DEPTH:
-        attrs = {"ram_style": "distributed", "no_rw_check": 1, "rom_file": ""}
+        styles = dict.fromkeys(("ram_style", "rom_style"), "distributed")
+        attrs = {**styles, "no_rw_check": 1, "rom_file": ""}
         return _DistributedRom(shape=bits, depth=len(init), init=init, attrs=attrs)
     style = "block" if storage == "bram" else "logic"
     kind = _kind(len(init), storage)
