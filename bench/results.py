@@ -11,7 +11,7 @@ from nnef_fpga.flow.files import write_file
 
 RESULTS = Path(__file__).with_name("results.json")
 _VERSION = 1
-_PREDICTED = ("interval_cycles", "latency_cycles", "lut", "dsp", "bram36")
+_PREDICTED = ("interval_cycles", "latency_cycles", "lut", "lut_sites", "carry4", "dsp", "bram36")
 _MUST_BE_ZERO = (
     *("mismatches", "stall_mismatches", "logits_mismatches", "emulate_mismatches"),
     *("logits_codes_off", "layers_failed", "over_budget"),

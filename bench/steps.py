@@ -76,7 +76,7 @@ class Bench:
 
 def build(bench: Bench) -> Figures:
     result = _build(bench, bench.built)
-    keys = "interval_cycles", "latency_cycles", "lut", "dsp", "bram36"
+    keys = "interval_cycles", "latency_cycles", "lut", "lut_sites", "carry4", "dsp", "bram36"
     figures = {f"predicted_{key}": result[key] for key in keys}
     figures |= {key: result[key] for key in ("design_hash", "clock_mhz", "ddr_bytes", "strips")}
     figures["macs"] = result["strips"] * sum(each["macs"] for each in result["layers"].values())
@@ -126,7 +126,8 @@ def layers(bench: Bench) -> Figures:
 
 def synth(bench: Bench) -> Figures:
     result = _command("synth", bench.built, "--json")
-    figures = {key: result[key] for key in ("lut", "ff", "dsp", "bram36", "logic_delay_ns")}
+    keys = "lut", "lut_sites", "lutram", "carry4", "ff", "dsp", "bram36", "logic_delay_ns"
+    figures = {key: result[key] for key in keys}
     return figures | {"over_budget": len(result["over_budget"]), "synth_seconds": result["seconds"]}
 
 

@@ -18,6 +18,11 @@ _ROM = re.compile(
     r"(?P<declaration>(?: *\(\*.*\n)* *reg (?:\[\d+:0\] )?(?P<name>\S+) +\[\d+:0\];\n)",
     re.MULTILINE,
 )
+_ROM_WRITE_PORT = re.compile(
+    r"(?P<contents>^  initial \$readmemh.*\n)"
+    r"(?P<port>  always .* begin\n    if .*\n      .* <= \d+'h0+;\n  end\n)",
+    re.MULTILINE,
+)
 _BATCH_CHARACTERS = 4 << 20  # Of RTLIL for one call of Yosys, which is slow to start.
 _QUIET_SECONDS = 3
 
@@ -75,6 +80,8 @@ def _to_verilog(designs: Mapping[str, str]) -> dict[str, str]:
     text = to_verilog("\n".join(designs.values()))
     text = text.replace("\r\n", "\n")
     text = _ROM.sub(r"\g<declaration>  initial $readmemh(\g<file>, \g<name> );\n", text)
+    # Only Yosys needs a ROM to look like a RAM; Vivado would spend more LUTs on that.
+    text = _ROM_WRITE_PORT.sub(r"\g<contents>`ifdef YOSYS\n\g<port>`endif\n", text)
     files = {f"{name}.v": "" for name in designs}
     for module in _MODULE.finditer(text):
         files[f"{module['root']}.v"] += module[0]

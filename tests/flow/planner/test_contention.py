@@ -98,3 +98,21 @@ def test_strip_widths_are_compared_with_their_tiles_traded(tmp_path):
     design = plan(lower(nnef.read(model)), Z2, budget=BUDGET, clock_mhz=100)
     # Width 13 is the fastest before the trade, with 179,712 cycles, and gains nothing from it.
     assert design.estimate.interval_cycles < 130_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("latency_ns", [3_000, 10_000])
+def test_the_predicted_interval_counts_the_delay_of_the_ddr(tmp_path, latency_ns):
+    model = write_model(
+        tmp_path / "model", (1, 16, 4, 4), {"f": (16, 16, 3, 3)}, {"y": "conv(x, f)"}
+    )
+    board = Z2.model_copy(update={"ddr": Z2.ddr.model_copy(update={"latency_ns": latency_ns})})
+    plain = plan(lower(nnef.read(model)), board, budget=BUDGET, clock_mhz=100, fps=100).plan
+    layers = plain.layers | {"y": LayerPlan(pe=4, simd=4, tile=8, weights="ddr", buffer_pixels=32)}
+    (tmp_path / "plan.json").write_text(plan_text(plain.model_copy(update={"layers": layers})))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InputWarning)
+        slow = build(model, tmp_path / "build", board=board, plan=tmp_path / "plan.json")
+    result = simulate(slow.path)
+    assert result.mismatches == 0 and slow.summary.bandwidth_bound
+    assert slow.summary.interval_cycles == pytest.approx(result.interval_cycles, rel=0.02)

@@ -43,6 +43,14 @@ def test_no_block_ram_has_a_depth_that_vivado_would_round_up():
     assert len(depths) > len(ODD_SHAPES) and all(depth.bit_count() == 1 for depth in depths)
 
 
+@pytest.mark.parametrize(("depth", "bits"), [(5, 1), (40, 9), (300, 700)])
+def test_only_yosys_sees_a_write_port_on_a_rom(depth, bits):
+    verilog = emit(Ported(rom(range(depth), bits, "lut"), writes=False), "top")["top.v"]
+    write = r"words\[\S+ *\] <="
+    assert re.search(write, verilog)
+    assert not re.search(write, re.sub(r"(?s)`ifdef YOSYS.*?`endif", "", verilog))
+
+
 @pytest.mark.slow
 def test_block_ram_is_as_yosys_counts_it():
     parts = count(emit(odd_rams(), "top"), "top", print).parts
