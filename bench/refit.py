@@ -143,7 +143,7 @@ PARTS: dict[str, tuple[Callable[[np.random.Generator], Sample], int]] = {
     "accumulator": (_accumulator, 24),
     "reorder": (_reorder, 24),
     "fifo": (_fifo, 12),
-    "products": (_products, 10),
+    "products": (_products, 8),
     "requantizer": (_requantizer, 8),
 }
 """How to draw an instance of each part, and how many are drawn."""

@@ -18,8 +18,8 @@ def registered(
 ) -> Value:
     """`value`, `cycles` later, through data registers, which have no reset.
 
-    Three in a row become a shift register, which takes a LUT a bit and is slow. No such row goes
-    on past a register with `keep`.
+    Three in a row become a shift register, which takes a LUT a bit and is slow. Yosys ends such a
+    row at the register after one with `keep`.
     """
     for _ in range(cycles):
         attrs = {"keep": "true"} if keep else {}

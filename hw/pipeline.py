@@ -25,7 +25,7 @@ def delay_resources(bits: int, cycles: int) -> Resources:
 def flopped(m: Module, value: Value, cycles: int = 1) -> Value:
     """`value`, `cycles` later. A reset keeps these flip-flops out of slow shift registers.
 
-    It is for a few bits of control. Wide data should not load the reset: see `registered`.
+    Wide data should not load the reset, and takes `registered` with `keep` where that is enough.
     """
     for _ in range(cycles):
         register = Signal(value.shape(), name="flop")

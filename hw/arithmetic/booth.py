@@ -100,7 +100,7 @@ class BoothSum:
                 row = Cat(total[:shift], _add(m, total[shift:], row, bits - shift))
             total = row
             if (index + 1 - chain[0]) % _ROWS_A_STAGE == 0 or index == chain[-1]:
-                total, cycle = registered(m, total), cycle + 1
+                total, cycle = registered(m, total, keep=self._counted), cycle + 1
         return Term(Cat(Const(0, 2 * (chain[0] // self.count)), total), cycle)
 
 

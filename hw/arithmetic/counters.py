@@ -70,7 +70,7 @@ class CounterTree:
             results = []
             for sweep in sweeps:
                 words = [Cat(columns[c].pop(0) for c in sweep) for _ in range(_INPUTS)]
-                results.append([registered(m, word) for word in _counted(m, *words)])
+                results.append([registered(m, word, keep=True) for word in _counted(m, *words)])
             waiting = [iter(registered(m, Cat(row), keep=True)) for row in _rows(columns)]
             columns = [[next(waiting[n]) for n in range(len(bits))] for bits in columns]
             for sweep, words in zip(sweeps, results, strict=True):

@@ -13,6 +13,7 @@ from amaranth import Cat, Const, Module, Shape, Signal, Value, signed
 from nnef_fpga.hw.block import Resources, ceil_div
 from nnef_fpga.hw.costs import carry_chain
 from nnef_fpga.hw.logic import registered
+from nnef_fpga.hw.pipeline import flopped
 from nnef_fpga.quant.network import bits_for
 
 NARROW_PORT_BITS = 18
@@ -207,10 +208,9 @@ class Multiplier:
         a_at, b_at = [_shaped(a, self.a)], [_shaped(b, self.b)]
         for cycle in range(self._row_cycles - 1):
             # Without a DSP every cycle reads all of `a`, so it cannot become a shift register.
-            # A DSP takes in the last registers, which it could not if they were kept.
-            keep = cycle % 2 == 0 and cycle < self._row_cycles - 2
-            a_at.append(registered(m, a_at[-1], keep=keep and self.dsp is not None))
-            b_at.append(registered(m, b_at[-1], keep=keep))
+            register = registered if cycle % 2 else flopped
+            a_at.append((register if self.dsp else registered)(m, a_at[-1]))
+            b_at.append(register(m, b_at[-1]))
         c = Cat(c, Const(0, self.bits))[: self.bits]
 
         total: Value = Const(0, 0) if self._addend_last else c

@@ -89,8 +89,10 @@ class Requantization:
         values = []
         for accumulator, base, (each, bits) in zip(accumulators, bases, fields, strict=False):
             # Below a constant's lowest bit there is no adder to end a shift register.
-            held = registered(m, accumulator, keep=len(set(each)) == 1)
-            values.append(registered(m, (held + base)[:bits]))
+            value, first = (registered(m, accumulator) + base)[:bits], int(each[0])
+            below = ((first & -first) or 1 << bits).bit_length() - 1
+            low = below if len(set(each)) == 1 else 0
+            values.append(Cat(flopped(m, value[:low]), registered(m, value[low:])))
         return self.build_rebased(m, fold, values, flopped(m, group))
 
     def rebases(self, excess: Excess) -> bool:

@@ -268,7 +268,7 @@ class ProductArray(wiring.Component):
         """
         line = self._delayed.setdefault((*key, in_dsp), [value])
         while len(line) <= cycles:
-            line.append(registered(m, line[-1], keep=not in_dsp and len(line) % 2 == 0))
+            line.append(registered(m, line[-1], keep=not in_dsp and len(line) % 2 == 1))
         return line[cycles]
 
     def _code(self, pixel: int, channel: int, column: int, *, in_dsp: bool) -> tuple[int, Value]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 
 from amaranth import Cat, Const, Module, Shape, Value
@@ -48,7 +48,7 @@ class _Tables:
     def latency(self) -> int:
         return 1 + ceil_div(len(self._slices), _TABLES_A_CYCLE)
 
-    @property
+    @cached_property
     def resources(self) -> Resources:
         tables = (ConstantTable([(self._entries(chosen), self.bits)]) for chosen in self._slices)
         first, *added = (table.stored_bits for table in tables)
