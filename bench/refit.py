@@ -178,7 +178,7 @@ def fit(part: str, samples: list[Sample], counts: np.ndarray) -> Factors:
     """The factors, none below 0, with the least relative error.
 
     A prediction is linear in them, so setting each to 1 in turn shows how much of its term a
-    sample has.
+    sample has. A term that no sample has keeps its factors.
     """
     terms = list(costs.FITTED[part])
 
@@ -192,7 +192,8 @@ def fit(part: str, samples: list[Sample], counts: np.ndarray) -> Factors:
     weights = 1 / np.maximum(counts[:, :2].sum(axis=1, keepdims=True), _LEAST_SIZE)
     rests = ((counts - structural) * weights).T
     factors = np.array([nnls(amounts * weights, rest)[0] for rest in rests]).T.round(3)
-    return {term: (a, b, c) for term, (a, b, c) in zip(terms, factors.tolist(), strict=True)}
+    rows = zip(terms, factors.tolist(), amounts.any(axis=0), strict=True)
+    return costs.FITTED[part] | {term: (a, b, c) for term, (a, b, c), seen in rows if seen}
 
 
 def _errors(found: np.ndarray, counts: np.ndarray) -> Iterator[str]:

@@ -36,7 +36,7 @@ FITTED: dict[str, dict[str, tuple[float, float, float]]] = {
     "reorder": {
         "fixed": (7.458, 0.0, 0.0),
         "address_bits": (3.976, 2.483, 1.195),
-        "wrapping_bits": (0.0, 0.0, 0.0),
+        "wrapping_bits": (2.5, 1.0, 0.3),
         "counter_bits": (1.261, 0.22, 0.223),
     },
     "fifo": {

@@ -9,6 +9,7 @@ from nnef_fpga.hw.plan import Fold
 
 _CLIENT_BURSTS, _ALL_BURSTS = 4, 32  # That the read master keeps in flight.
 _TURNAROUND_CYCLES = 9  # In the read master, from room in a FIFO to data in it.
+_HELD_BYTES = 3 * BEAT_BYTES  # In registers after the FIFO, which has room before they are used.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Ddr:
         if not traffic:
             return cycles
         waiting = traffic / BURST_BYTES * (self.latency_cycles + _TURNAROUND_CYCLES)
-        turns = (waiting + max(cycles, traffic / BEAT_BYTES)) / _CLIENT_BURSTS
+        using = max(cycles * (1 - _HELD_BYTES / BURST_BYTES), traffic / BEAT_BYTES)
+        turns = (waiting + using) / _CLIENT_BURSTS
         return max(cycles, round(traffic / CLIENT_BYTES_PER_CYCLE), round(turns))
 
     def most_bytes(self, cycles: int) -> float:

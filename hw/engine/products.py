@@ -159,7 +159,10 @@ class Products:
         )
 
     def resources(self) -> Resources:
-        total = Resources(dsp=self.dsps)
+        # Codes of paired pixels are made unsigned, by an inverter each, so products are wider.
+        inverters = 2 * self.dsps * self.pairs_pixels * self.source.signed
+        product_bits = self.weight_bits + self.code_bits - 1 + self.pairs_pixels
+        total = Resources(lut=inverters, dsp=self.dsps)
         for columns, count in self._kinds():
             rest = self.in_luts(columns)
             cascades = tuple(map(len, self.cascades(columns)))
@@ -167,7 +170,7 @@ class Products:
             unsigned = count if self.pairs_pixels else count // 2 * self.pairs_channels
             for is_signed, channels in (False, unsigned), (True, count - unsigned):
                 if channels:
-                    one = _sum_resources(rest, cascades, is_signed, self.sum_bits)
+                    one = _sum_resources(rest, cascades, product_bits, is_signed, self.sum_bits)
                     total += one * (self.pixels * channels)
         return total
 
@@ -205,10 +208,9 @@ class Products:
 
 @lru_cache(maxsize=1 << 14)
 def _sum_resources(
-    rest: BoothSum, cascades: tuple[int, ...], is_signed: bool, sum_bits: int
+    rest: BoothSum, cascades: tuple[int, ...], product_bits: int, is_signed: bool, sum_bits: int
 ) -> Resources:
     """The logic of one sum, whose DSPs form cascades of these lengths."""
-    product_bits = rest.weight_bits + rest.code_bits - 1
     in_dsps = (Extent(n + 2, 0, product_bits + (n - 1).bit_length(), is_signed) for n in cascades)
     return rest.resources + sum_resources([*rest.extents, *in_dsps], sum_bits)
 
