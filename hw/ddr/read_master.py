@@ -7,6 +7,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import carry_chain, counter_chain
 from nnef_fpga.hw.ddr.axi import ADDRESS_BITS, BEAT_BYTES, BURST_BEATS, BURST_BYTES
 from nnef_fpga.hw.logic import flagged, registered
 from nnef_fpga.hw.manifest import Image
@@ -16,6 +17,7 @@ _CLIENT_DEPTH = 64
 """Four bursts: at 40 cycles of latency, one client alone nearly fills the port."""
 CLIENT_BYTES_PER_CYCLE = 6
 """What the planner counts on for one client."""
+_USUAL_BURSTS = 256  # Of an image, for the cost of its counter.
 _MOST_BURSTS = 32
 """In flight, of all clients."""
 
@@ -39,8 +41,10 @@ AXI_READ = {
 def read_master_resources(clients: int) -> Resources:
     if not clients:
         return Resources()
-    client = credit_fifo_resources(8 * BEAT_BYTES, _CLIENT_DEPTH) + Resources(lut=27)
-    return client * clients + Resources(lut=45, lutram=4)
+    walk = Resources(lut=27) + counter_chain(_USUAL_BURSTS)
+    client = credit_fifo_resources(8 * BEAT_BYTES, _CLIENT_DEPTH) + walk
+    address = carry_chain(ADDRESS_BITS - 7, _USUAL_BURSTS.bit_length())
+    return client * clients + Resources(lut=45, lutram=4, carry4=6, carry_sites=8) + address
 
 
 class ReadMaster(wiring.Component):

@@ -79,7 +79,7 @@ class Schedule:
             + self.accumulation.resources()
             + credit_fifo_resources(self.order.bits, self.fifo_depth)
             + self.order.resources()
-            + Resources(lut=8)
+            + Resources(lut=8, lutram=6)  # Flags that wait in shift registers, mostly.
         )
 
     def timing(self) -> Timing:

@@ -9,6 +9,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
+from nnef_fpga.hw.costs import counter_chain
 from nnef_fpga.hw.logic import choice_luts, choose, flagged, last_step, named, registered
 
 
@@ -79,10 +80,14 @@ def converter_resources(channels: int, bits: int, lanes_in: int, lanes_out: int)
     if lanes_in == lanes_out or gears.take == gears.give:
         return Resources()
     counting = 0 if gears.periodic else 4
+    chains = counter_chain(max(gears.take, gears.give))
+    if not gears.periodic:
+        chains += counter_chain(gears.beats_in)
     if gears.take == 1:
-        return Resources(lut=4 + counting * 2)
+        return Resources(lut=4 + counting * 2) + chains
     control = 6 + counting + (gears.take * gears.give).bit_length() * (gears.give > 1)
-    return Resources(lut=control + gears.unit * bits * min(gears.barrel_luts, gears.listed_luts))
+    shifter = gears.unit * bits * min(gears.barrel_luts, gears.listed_luts)
+    return Resources(lut=control + shifter) + chains
 
 
 def converter_latency(channels: int, lanes_in: int, lanes_out: int) -> int:

@@ -9,7 +9,8 @@ from nnef_fpga.hw.logic import last_step
 from nnef_fpga.hw.shell.ports import PORT_BITS
 from nnef_fpga.hw.shell.registers import ADDRESS_BITS, AXI_LITE, CYCLE_BITS, Registers
 
-CONTROL_RESOURCES = Resources(lut=235)
+CONTROL_RESOURCES = Resources(lut=215, carry4=42, carry_sites=170)
+"""Counted by Yosys in a small design. The carry chains are those of its counters."""
 
 AXI_STREAMS = {
     "s_axis_tdata": In(PORT_BITS),
