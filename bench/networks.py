@@ -69,6 +69,16 @@ class Quantized:
         write_files(folder, files)
 
 
+@dataclass(frozen=True)
+class Structure:
+    """A network without its weights, for `inspect`."""
+
+    network: Network
+
+    def write(self, folder: Path) -> None:
+        write_files(folder, {"graph.nnef": self.network.text()})
+
+
 def chain(length: int) -> Quantized:
     """Additions that all read the input, each one layer later than the last."""
     sums = ["image", *(f"sum{n}" for n in range(length))]
@@ -88,6 +98,29 @@ FULL_HD = Quantized(
         """,
     )
 )
+
+HEAVY = Quantized(
+    Network(
+        shape=(1024, 3, 3),
+        outputs="conv4",
+        filters={"w1": (1024, 1024), "w2": (2304, 1024), "w3": (1024, 2304), "w4": (16, 1024)},
+        body="conv1 = conv(image, w1); conv2 = conv(conv1, w2);"
+        "conv3 = conv(conv2, w3); conv4 = conv(conv3, w4);",
+    )
+)
+"""52 million weights."""
+
+AT_THE_LIMITS = Structure(
+    Network(
+        shape=(4, 8192, 8192),
+        outputs="conv2",
+        filters={"w1": (4, 4), "w2": (5000, 5000)},
+        body="conv1 = conv(image, w1); small = max_pool(conv1, size = [1, 1, 128, 128], "
+        "stride = [1, 1, 128, 128]); deep = tile(small, repeats = [1, 1250, 1, 1]);"
+        "conv2 = conv(deep, w2);",
+    )
+)
+"""A tensor of the most items that the reader takes, and nearly the most weights."""
 
 WIDE_IMAGE = Network(
     shape=(1, 16, 1920),

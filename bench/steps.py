@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bench.jobs import ROOT, Job
-from bench.networks import Network, Quantized
+from bench.networks import Network, Quantized, Structure
 from nnef_fpga.flow import run
 from nnef_fpga.quant.calibrate.comparison import decibels
 from nnef_fpga.sim.tools import cache_dir
@@ -46,7 +46,7 @@ class Bench:
     def model(self) -> Path:
         if isinstance(self.job.model, Path):
             return self.job.model
-        if isinstance(self.job.model, Network | Quantized):
+        if isinstance(self.job.model, Network | Quantized | Structure):
             self.job.model.write(self.work / "model")
             return self.work / "model"
         if not (self.work / "source.json").exists():
@@ -88,6 +88,11 @@ def agreement(bench: Bench) -> Figures:
     """ResNet-18 against its float self, as `resnet18.py` measured it when it made the model."""
     measured = json.loads((bench.model.parents[1] / "source.json").read_text())
     return {f"float_{key}": measured[key] for key in measured.keys() - {"model", "inputs"}}
+
+
+def inspect(bench: Bench) -> Figures:
+    result = _command("inspect", bench.model, "--json")
+    return {"inspect_seconds": result["seconds"], "inspect_megabytes": result["megabytes"]}
 
 
 def reference(bench: Bench) -> Figures:
@@ -157,6 +162,7 @@ def hls(bench: Bench) -> Figures:
 STEPS: dict[str, Callable[[Bench], Figures]] = {
     step.__name__: step
     for step in (
+        inspect,
         build,
         agreement,
         reference,

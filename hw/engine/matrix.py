@@ -269,7 +269,8 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
 
     def _arranged(self, fold: Fold) -> Ints:
         """The weights as `[pass, step, channel, column]`, padded with zeros."""
-        weights = self.layer.weights.reshape(self.layer.output.channels, self.layer.window.taps, -1)
+        weights = _compact(self.layer.weights, self.products(fold).field_bits)
+        weights = weights.reshape(self.layer.output.channels, self.layer.window.taps, -1)
         sizes = (fold.pe, fold.taps, fold.simd)
         weights = np.pad(weights, [(0, -n % k) for n, k in zip(weights.shape, sizes, strict=True)])
         passes, tap_steps = len(weights) // fold.pe, weights.shape[1] // fold.taps
@@ -283,12 +284,18 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
         return self.products(fold).fields(arranged).reshape(self.words(fold)[0], -1)
 
 
+def _compact(weights: Ints, bits: int) -> Ints:
+    """In the narrowest type with room for masks and corrections, as they are copied often."""
+    return weights.astype(np.min_scalar_type(-(1 << min(bits + 2, 63))))
+
+
 def _mean_bits(weights: Ints, bits: int, paired: bool) -> float:
     """Of a compressed weight, wherever its product is built.
 
     Of a pair in a DSP, the upper weight is stored less one if the lower is negative. That borrow
     correction spreads narrow weights out.
     """
+    weights = _compact(weights, bits)
     corrected = weights.copy()
     corrected[1::2] -= paired & (weights[:-1:2] < 0)
     plain, spread = (float(PrefixCode.of(w, bits).sizes(w).mean()) for w in (weights, corrected))

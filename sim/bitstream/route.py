@@ -17,6 +17,14 @@ from nnef_fpga.sim.bitstream.programs import Programs
 from nnef_fpga.sim.bitstream.xray.fabric import Fabric
 
 _ROUTER_PASS = re.compile(r"iter=(\d+) .*overused=(\d+)")
+_MAP_MEMORY = (
+    "memory_libmap -logic-cost-rom 0.015625 -lib +/xilinx/lutrams_xc5v.txt -no-auto-huge "
+    "-lib +/xilinx/brams_xc4v.txt -D HAS_SIZE_36 -D HAS_CONFLICT_BUG -D HAS_MIXWIDTH_SDP",
+    "techmap -map +/xilinx/lutrams_xc5v_map.v",
+    "techmap -map +/xilinx/brams_xc6v_map.v",
+)
+"""That step of `synth_xilinx` without HAS_CASCADE, since nextpnr cannot join two block RAMs."""
+
 _ESTIMATE_WEIGHT = 2.5
 """The router's estimate of the way still to go is less than half of the truth, which makes it
 search far too widely."""
@@ -73,10 +81,13 @@ def synthesize(
     folder = work.path / "sources"
     folder.mkdir(parents=True, exist_ok=True)
     sources.copy(sources.memories(design, verilog), folder)
+    # nextpnr's router fails on shift-register cells.
+    steps = f"synth_xilinx -family xc7 -flatten -noiopad -noclkbuf -nosrl -top {top}"
     script = [
         f"read_verilog {' '.join(sources.copy(verilog, folder))}",
-        # nextpnr's router fails on shift-register cells.
-        f"synth_xilinx -family xc7 -flatten -noiopad -noclkbuf -nosrl -top {top} -run :check",
+        f"{steps} -run :map_memory",
+        *_MAP_MEMORY,
+        f"{steps} -run map_ffram:check",
         "blackbox =A:whitebox",
         f"write_json ../{work.synthesized.name}",
     ]

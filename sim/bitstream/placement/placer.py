@@ -2,6 +2,7 @@
 
 import hashlib
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from nnef_fpga.quant.errors import CheckError
@@ -41,9 +42,7 @@ def place(
         found = sites.processor_pins(fabric, tile, ports)
         pins |= {(processor, port): beside for port, beside in found.items()}
     lines = [(1000 / clock_mhz, seed), *problem.rows(netlist, pieces, columns, pins)]
-    text = "".join(" ".join(f"{value:.10g}" for value in line) + "\n" for line in lines)
-    (folder / "placement.txt").write_text(text, "ascii")
-    places = _run(folder, progress)
+    places = solve(lines, folder, progress)
 
     every = [site for _, column in columns for site in column]
     units = [unit for piece in pieces for unit in piece.units]
@@ -56,7 +55,12 @@ def place(
             cell.attributes[_PLACE] = every[site].name(name.format("ABCD"[lane]))
 
 
-def _run(folder: Path, progress: tools.Progress) -> list[tuple[int, int]]:
+def solve(
+    lines: Iterable[problem.Row], folder: Path, progress: tools.Progress
+) -> list[tuple[int, int]]:
+    """The site and the slot of each unit."""
+    text = "".join(" ".join(f"{value:.10g}" for value in line) + "\n" for line in lines)
+    (folder / "placement.txt").write_text(text, "ascii")
     command: list[str | Path] = [_program(progress), "placement.txt", "places.txt"]
     progress("Placing")
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
