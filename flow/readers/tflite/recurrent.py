@@ -21,6 +21,9 @@ _MOST_STEPS = 2000
 _GATE_SUMS = ops.zero_point(2.0**-12, 0, 2, 0, 16, signed=True)
 _TERMS = ops.zero_point(2.0**-12, 0, 2, 0, 17, signed=True)
 """Beyond these, a term saturates the sum of a gate whatever the other term is."""
+_ARGUMENTS = ops.zero_point(2.0**-9, 0, 2, 0, 13, signed=True)
+"""Of a sigmoid or a tanh. The kernel's three further bits would make each table eight times as
+large, and move a gate by at most a tenth of a step of the 8-bit output."""
 _GATES = ops.zero_point(2.0**-15, 0, 2, 0, 16, signed=True)
 
 # The inputs of an LSTM. Those of its gates follow each other: input, forget, cell, output.
@@ -129,7 +132,7 @@ class _Lstm:
         }
         forget = self._gate(sums[1], _PEEPHOLES + 1)
         take = self._gate(sums[0], _PEEPHOLES) if 0 in sums else f("sub", 1.0, forget)
-        new = self._squashed(self._inner(sums[2], _GATE_SUMS))
+        new = self._squashed(sums[2])
         kept, added = (
             self._inner(f("mul", *pair), _format(call.declared(_CELL)))
             for pair in ((forget, self.cell), (take, new))
@@ -155,11 +158,11 @@ class _Lstm:
         if call.optional(peephole) is not None:
             seen = self._inner(call.apply("mul", self.cell, call[peephole]), _GATE_SUMS)
             sums = call.apply("add", sums, seen)
-        return self._inner(call.apply("sigmoid", self._inner(sums, _GATE_SUMS)), _GATES)
+        return self._inner(call.apply("sigmoid", self._inner(sums, _ARGUMENTS)), _GATES)
 
     def _squashed(self, x: Operand) -> Operand:
         if self.integer:
-            return self._inner(self._call.apply("tanh", x), _GATES)
+            return self._inner(self._call.apply("tanh", self._inner(x, _ARGUMENTS)), _GATES)
         return self._call.activate(x, self._options)
 
     def _state(self, x: Operand, clip: float, index: int) -> Operand:
