@@ -1,4 +1,5 @@
 """Makes a bitstream: with Vivado, or for a Zynq-7000 with Yosys, nextpnr and Project X-Ray.
 
-May import: hw, sim, sim.bitstream.signoff, sim.bitstream.xray, quant, boards.
+May import: hw, sim, sim.bitstream.placement,
+sim.bitstream.signoff, sim.bitstream.xray, quant, boards.
 """
