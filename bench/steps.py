@@ -24,10 +24,12 @@ Figures = dict[str, Any]
 
 _PROGRAM = Path(sys.executable).with_name("nnef-fpga")
 _PREDICT = """
-import sys, numpy as np
+import json, sys, numpy as np
 from accelerator import Accelerator
 (x,) = np.load(sys.argv[1]).values()
-np.save(sys.argv[2], Accelerator(".").predict(x[:4], codes=x.dtype.kind in "iu"))
+accelerator = Accelerator(".")
+np.save(sys.argv[2], accelerator.predict(x[:4], codes=x.dtype.kind in "iu"))
+json.dump(vars(accelerator.benchmark(4)), open(sys.argv[3], "w"))
 """
 
 
@@ -142,12 +144,20 @@ def route(bench: Bench) -> Figures:
 
 
 def emulate(bench: Bench) -> Figures:
-    """The first samples through the shipped driver and the real `pynq`, against the reference."""
-    output = bench.work / "emulated.npy"
+    """The first samples through the shipped driver and the real `pynq`, against the reference.
+
+    The driver's benchmark gives the cycles with the shell and the board's DDR around the design.
+    """
+    output, speed = bench.work / "emulated.npy", bench.work / "benchmark.json"
     output.unlink(missing_ok=True)
-    _command("emulate", bench.built, "--", "python", "-c", _PREDICT, bench.inputs, output)
+    _command("emulate", bench.built, "--", "python", "-c", _PREDICT, bench.inputs, output, speed)
     (wanted,) = run(bench.built, bench.first_input[:4], codes=bench.codes).outputs.values()
-    return {"emulate_mismatches": int(np.count_nonzero(np.load(output) != wanted))}
+    cycles = json.loads(speed.read_text())
+    return {
+        "emulate_mismatches": int(np.count_nonzero(np.load(output) != wanted)),
+        "shell_interval_cycles": round(cycles["interval_cycles"]),
+        "shell_latency_cycles": cycles["shell_latency_cycles"],
+    }
 
 
 def hls(bench: Bench) -> Figures:

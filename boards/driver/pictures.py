@@ -123,12 +123,14 @@ def _text(values: np.ndarray) -> str:
 
 
 def open_picture(file: Path) -> Image.Image:
+    Image.init()
+    formats = [name for name in _FORMATS if name in Image.OPEN]
     try:
-        return Image.open(file, formats=_FORMATS)
+        return Image.open(file, formats=formats)
     except UnidentifiedImageError:
         raise PictureError(
             f"{file}: not a NumPy file, nor a picture that can be read. Save arrays with "
-            f"numpy.save, and pictures as one of {', '.join(_FORMATS)}."
+            f"numpy.save, and pictures as one of {', '.join(formats)}."
         ) from None
     except Exception as error:  # Pillow's decoders share no other base.
         why = getattr(error, "strerror", None) or error
