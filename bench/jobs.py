@@ -160,7 +160,10 @@ def all_jobs() -> list[Job]:
         Job(
             "full-hd", "scale", networks.FULL_HD, steps=("build",), limits={"build_megabytes": 1500}
         ),
-        *(Job(f"chain-{n}", "scale", networks.chain(n), steps=("build",)) for n in (125, 500)),
+        *(
+            Job(f"chain-{n}", "scale", networks.chain(n), (), ("build",), "zcu104")
+            for n in (125, 500)
+        ),
         *(Job(f"{case.parent.name}/{case.name}", "conformance", case) for case in cases),
         *map(_exported, [*exported, *sorted(EXPORTERS.glob("*/model.nnef.tgz"))]),
         Job(
