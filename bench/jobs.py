@@ -58,6 +58,20 @@ def _routed(name: str) -> Job:
     return Job(f"{name}-ecp5", "routed", MLPERF / name, options, steps, floors={"fmax_mhz": 75})
 
 
+def _open(name: str, model: Path, interval: int, *steps: str, fps: int = 0) -> Job:
+    """To a bitstream that meets 100 MHz with the open tools, within 45 minutes and 6 GB."""
+    return Job(
+        f"{name}-open",
+        "open",
+        model,
+        ("--toolchain", "open", "--clock", "100", *["--fps", str(fps)] * bool(fps)),
+        ("build", "bitstream", *steps),
+        limits={"predicted_interval_cycles": interval}
+        | {"bitstream_seconds": 45 * 60, "bitstream_megabytes": 6000},
+        floors={"routed_fmax_mhz": 100},
+    )
+
+
 def _hls(model: Path, *options: str) -> Job:
     """The frame rate sets only the reuse factors, and a given one is quick to plan."""
     options = "--backend", "hls4ml", "--fps", "1000", *options
@@ -124,6 +138,11 @@ def all_jobs() -> list[Job]:
         Job("two-outputs", "variants", networks.TWO_OUTPUTS),
         _routed("resnet8"),
         _routed("kws"),
+        _open("demo", ROOT / "flow" / "demo_model", 1_000, fps=100_000),
+        _open("resnet8", MLPERF / "resnet8", 40_000, "simulate"),
+        _open("kws", MLPERF / "kws", 8_000, "simulate", "gates"),
+        _open("vww", MLPERF / "vww", 25_000, "simulate"),
+        _open("ad", MLPERF / "ad", 1_200, "simulate"),
         Job(
             "resnet8-large",
             "tiled",

@@ -14,7 +14,7 @@ _VERSION = 1
 _PREDICTED = ("interval_cycles", "latency_cycles", "lut", "lut_sites", "carry4", "dsp", "bram36")
 _MUST_BE_ZERO = (
     *("mismatches", "stall_mismatches", "logits_mismatches", "emulate_mismatches"),
-    *("logits_codes_off", "layers_failed", "over_budget"),
+    *("logits_codes_off", "layers_failed", "over_budget", "gates_mismatches"),
 )
 
 Figures = dict[str, Any]

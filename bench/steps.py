@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,10 @@ import numpy as np
 from bench.jobs import ROOT, Job
 from bench.networks import Network, Quantized, Structure
 from nnef_fpga.flow import run
+from nnef_fpga.flow.folder import implementation
+from nnef_fpga.flow.folder.opened import open_folder
 from nnef_fpga.quant.calibrate.comparison import decibels
+from nnef_fpga.sim.bitstream.gates import replace_rtl
 from nnef_fpga.sim.tools import cache_dir
 
 Figures = dict[str, Any]
@@ -148,9 +152,13 @@ def emulate(bench: Bench) -> Figures:
 
     The driver's benchmark gives the cycles with the shell and the board's DDR around the design.
     """
+    return _emulate(bench, bench.built)
+
+
+def _emulate(bench: Bench, folder: Path) -> Figures:
     output, speed = bench.work / "emulated.npy", bench.work / "benchmark.json"
     output.unlink(missing_ok=True)
-    _command("emulate", bench.built, "--", "python", "-c", _PREDICT, bench.inputs, output, speed)
+    _command("emulate", folder, "--", "python", "-c", _PREDICT, bench.inputs, output, speed)
     (wanted,) = run(bench.built, bench.first_input[:4], codes=bench.codes).outputs.values()
     cycles = json.loads(speed.read_text())
     return {
@@ -158,6 +166,27 @@ def emulate(bench: Bench) -> Figures:
         "shell_interval_cycles": round(cycles["interval_cycles"]),
         "shell_latency_cycles": cycles["shell_latency_cycles"],
     }
+
+
+def bitstream(bench: Bench) -> Figures:
+    """With the open tools, from nothing: the time and the memory are those of the whole command."""
+    open_folder(bench.built).drop(implementation.FILES)
+    result = _command("bitstream", bench.built, "--toolchain", "open", "--json")
+    keys = "fmax_mhz", "clock_mhz", "fps", "hold_slack_ns", "lut", "ff", "dsp", "bram36"
+    figures = {f"routed_{key}": result[key] for key in keys}
+    figures["read_back_cells"] = sum(result["read_back"].values())
+    return figures | {f"bitstream_{key}": result[key] for key in ("seconds", "megabytes")}
+
+
+def gates(bench: Bench) -> Figures:
+    """As `emulate`, with the netlist of the bitstream in place of the Verilog."""
+    copy = bench.work / "gates"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(bench.built, copy)
+    if not (netlist := copy / implementation.OPEN_NETLIST).exists():
+        raise StepError("The build has no bitstream.")
+    replace_rtl(copy / "rtl", netlist)
+    return {"gates_mismatches": _emulate(bench, copy)["emulate_mismatches"]}
 
 
 def hls(bench: Bench) -> Figures:
@@ -183,6 +212,8 @@ STEPS: dict[str, Callable[[Bench], Figures]] = {
         emulate,
         synth,
         route,
+        bitstream,
+        gates,
         hls,
     )
 }

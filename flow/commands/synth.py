@@ -11,7 +11,7 @@ from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import ROUTING, SYNTHESIS, Folder, open_folder
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.progress import Progress, silent
-from nnef_fpga.hw.manifest import SHELL, TOP, Manifest
+from nnef_fpga.hw.manifest import SHELL, TOP
 from nnef_fpga.hw.plan import UNITS, Entry
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.sim.synthesis.ecp5 import PART, route
@@ -68,7 +68,7 @@ def synth(
 
 
 def _count(folder: Folder, progress: Progress) -> Synthesis:
-    layer_of = _layer_of_instance(folder.manifest)
+    layer_of = folder.manifest.layer_of_instance
     progress("Counting with Yosys")
     top, inside = (SHELL, "accelerator") if folder.manifest.shell else (TOP, "")
     ultrascale = folder.summary.board.family != "zynq-7000"
@@ -104,7 +104,7 @@ def _count(folder: Folder, progress: Progress) -> Synthesis:
 
 
 def _route(folder: Folder, progress: Progress) -> Synthesis:
-    layer_of = _layer_of_instance(folder.manifest)
+    layer_of = folder.manifest.layer_of_instance
     routed = route(folder.rtl, TOP, progress=progress)
     return Synthesis(
         design_hash=folder.manifest.design_hash,
@@ -126,11 +126,3 @@ def _route(folder: Folder, progress: Progress) -> Synthesis:
             "LUTs have four inputs, DSPs are 18x18 multipliers, and a BRAM36 is two of 18 Kbit.",
         ),
     )
-
-
-def _layer_of_instance(manifest: Manifest) -> dict[str, str]:
-    return {
-        instance: name
-        for name, layer in manifest.layers.items()
-        for instance in (layer.instance, *layer.edges, *(fifo.instance for fifo in layer.fifos))
-    }

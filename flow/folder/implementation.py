@@ -50,9 +50,9 @@ class Implementation(Entry):
     required_fps: float | None
     setup_slack_ns: float
     hold_slack_ns: float
-    lut: float | None
-    ff: float | None
-    dsp: float | None
+    lut: int | None
+    ff: int | None
+    dsp: int | None
     bram36: float | None
     tools: dict[str, str]
     critical_path: tuple[Stage, ...] = ()
