@@ -22,6 +22,7 @@ def test_figures_last_as_long_as_their_design(tmp_path):
     assert "lut" not in results.load(path)["kws"]
 
 
+@pytest.mark.slow
 def test_a_measured_job_reaches_the_page(tmp_path):
     case = shared("conformance/core/requantize_ties")
     job = Job("mine", "conformance", case, ("--budget", "dsp=8,lut=6000"))

@@ -6,6 +6,7 @@ from cases import arrays, folders, shared
 from command_line import SMALL, cli, cli_json
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*folders("conformance/core"), *folders("conformance/wide")])
 def test_run_and_simulate_give_the_expected_codes(tmp_path, name):
     case = shared(name)

@@ -24,6 +24,8 @@ from nnef_fpga.hw.plan import LayerPlan
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.prune import prune
 
+pytestmark = pytest.mark.slow
+
 # Each example compiles a simulator, so a failure is not shrunk: its seed names it.
 SEEDS = st.integers(0, 2**32)
 UNSHRUNK = [Phase.generate]
@@ -75,7 +77,6 @@ def test_any_network_with_any_folds_is_exact_at_its_predicted_rate(seed):
         check_any_network(seed, Path(folder))
 
 
-@pytest.mark.slow
 @settings(max_examples=4, phases=UNSHRUNK)
 @given(SEEDS)
 def test_networks_with_min_max_formats_are_exact_in_hardware(seed):

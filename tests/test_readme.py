@@ -22,6 +22,7 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", README, re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_commands_and_python_examples_run(tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "flow" / "demo_model", tmp_path / "flow" / "demo_model")
     monkeypatch.chdir(tmp_path)
@@ -38,6 +39,7 @@ def test_the_commands_and_python_examples_run(tmp_path, monkeypatch, capsys):
     cli("emulate", "out", "--", "python", "-c", on_the_board + "assert logits.shape == (4, 10)")
 
 
+@pytest.mark.slow
 def test_the_demo_is_exact_and_accurate():
     printed = cli("demo").stdout
     assert ": 0 mismatches" in printed and "DSPs" in printed

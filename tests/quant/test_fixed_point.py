@@ -1,6 +1,7 @@
 from fractions import Fraction
 from math import floor
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,6 +29,7 @@ def test_roundest_has_the_most_trailing_zeros(low, more):
     assert roundest(low, low + more) == best
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(slopes, offsets, numbers, st.integers(0, 80), st.integers(-200, 50), st.integers(0, 300))
 def test_a_ramp_is_exact_on_every_accumulator(slope, offset, least, codes, low, count):

@@ -52,6 +52,7 @@ def test_the_block_equals_the_reference(graph, lanes):
     check_circuit(circuits(lower(graph))["distance"], Fold(lanes=lanes))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("graph")
 def test_the_example_builds_and_simulates_exactly(tmp_path):
     cli("build", EXAMPLE / "model", "-o", tmp_path / "out", "--fps", 1000, *SMALL)

@@ -121,6 +121,7 @@ class RandomLayers:
         return steps[rng.integers(len(steps))]()
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.integers(0, 2**32), st.integers(1, 6))
 def test_pruning_changes_no_code(seed, depth):

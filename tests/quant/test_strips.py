@@ -120,6 +120,7 @@ def assert_exact(network, width):
     return strips
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.integers(300, 340), st.lists(st.sampled_from(KINDS), min_size=1, max_size=3), st.integers(0)
@@ -135,6 +136,7 @@ def test_strips_change_no_code(width, kinds, seed):
         assert_exact(network, width)
 
 
+@pytest.mark.slow
 def test_the_overlap_is_what_the_receptive_field_needs():
     builder = Builder(1920)
     x = builder.input

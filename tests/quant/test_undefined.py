@@ -69,6 +69,7 @@ def test_constants_without_a_value_are_refused_for_any_input(tmp_path, formula, 
         run(tmp_path, body, np.ones((1, 4)), tensors={"v": np.float32([[1, 0, -1, 2]])})
 
 
+@pytest.mark.slow
 def test_the_reported_cases(tmp_path):
     folder = FAULTS / "undefined"
     samples = "--input", folder / "x.npy"

@@ -21,6 +21,7 @@ def program(folder, name, says):
     (folder / name).chmod(0o755)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file", "says", "version"),
     [
@@ -38,6 +39,7 @@ def test_a_tool_on_path_counts_only_if_it_is_new_enough(path, name, file, says, 
     assert getattr(tools.status()[name], "version", None) == version
 
 
+@pytest.mark.slow
 def test_an_install_is_announced_first_and_survives_an_interruption(path, monkeypatch):
     events = []
 
@@ -75,6 +77,7 @@ def test_a_cache_that_cannot_be_written_says_what_to_set(path):
         tools.require("yosys", print)
 
 
+@pytest.mark.slow
 def test_a_cached_tool_finds_its_interpreter_beside_it(path):
     with tools.cached_folder(tools._prefix("verilator")):
         folder = tools._prefix("verilator") / "bin"

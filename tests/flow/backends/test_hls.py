@@ -12,6 +12,8 @@ from nnef_fpga.flow import nnef
 from nnef_fpga.flow.backends import hls
 from nnef_fpga.quant.lower import lower
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("hls4ml")
 
 HLS = "--board", "pynq-z2", "--fps", FPS, "--backend", "hls4ml"

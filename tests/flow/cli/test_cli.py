@@ -13,6 +13,7 @@ from nnef_fpga import flow
 from nnef_fpga.flow.commands.demo import MODEL, TEST_SET
 
 
+@pytest.mark.slow
 def test_start_up_imports_nothing_heavy():
     script = "import sys, nnef_fpga.flow.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
@@ -25,6 +26,7 @@ def test_the_api_gives_functions_whatever_was_imported_before():
     assert all(callable(getattr(flow, name)) for name in flow.__all__)
 
 
+@pytest.mark.slow
 def test_boards_and_tools():
     assert cli_json("boards")["pynq-z2"]["budget"]["dsp"] == 220
     assert "xck26" in cli("boards").stdout

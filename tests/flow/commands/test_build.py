@@ -59,6 +59,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_bad_model_is_refused_and_the_folder_stays_whole(built, tmp_path, fault):
     damage, message = FAULTS[fault]
@@ -69,6 +70,7 @@ def test_a_bad_model_is_refused_and_the_folder_stays_whole(built, tmp_path, faul
     assert contents(built) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -91,6 +93,7 @@ def test_a_bad_option_is_refused_and_the_folder_stays_whole(built, options, mess
     assert contents(built) == before
 
 
+@pytest.mark.slow
 def test_an_input_of_the_wrong_shape_is_refused(built, tmp_path):
     np.save(tmp_path / "last.npy", np.zeros((2, 8, 8, 1)))
     for words in (("run", MODEL), ("simulate", built)):
@@ -103,6 +106,7 @@ def test_a_model_is_no_build_folder(command):
     assert "not a build folder" in cli(command, MODEL, status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_same_inputs_give_the_same_folder(pristine, tmp_path):
     figures = cli_json("build", MODEL, "-o", tmp_path, *SMALL)
     assert contents(tmp_path) == contents(pristine)
@@ -110,18 +114,21 @@ def test_the_same_inputs_give_the_same_folder(pristine, tmp_path):
     assert {path.suffix for path in (tmp_path / "rtl").iterdir()} == {".v", ".mem"}
 
 
+@pytest.mark.slow
 def test_a_plan_brings_its_budget_and_gives_the_same_design(built, pristine):
     result = cli("build", built, "-o", built, "--board", "pynq-z2", "--plan", built / "plan.json")
     assert contents(built / "rtl") == contents(pristine / "rtl")
     assert all(words in result.stdout for words in ("bottleneck", "DDR", "Next steps"))
 
 
+@pytest.mark.slow
 def test_a_plan_for_another_board_says_what_it_leaves_behind(built):
     with pytest.warns(InputWarning, match="for pynq-z2, so its budget and clock are not used"):
         moved = flow.build(MODEL, built, board="kv260", plan=built / "plan.json")
     assert moved.plan.board == "kv260"
 
 
+@pytest.mark.slow
 def test_a_rebuild_keeps_the_users_files_and_a_valid_bitstream(built):
     mine = dict.fromkeys(["notes.txt", f"deploy/{NOTEBOOK}", BITSTREAM], b"mine")
     for name, content in mine.items():
@@ -136,6 +143,7 @@ def test_a_rebuild_keeps_the_users_files_and_a_valid_bitstream(built):
     assert "earlier design" in result.stderr
 
 
+@pytest.mark.slow
 def test_without_vivado_the_build_is_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     result = cli("build", MODEL, "-o", tmp_path, *SMALL, "--bitstream", status=2)
@@ -143,6 +151,7 @@ def test_without_vivado_the_build_is_kept(tmp_path, monkeypatch):
     assert (tmp_path / "plan.json").exists()
 
 
+@pytest.mark.slow
 def test_calibration_is_quantize_then_build(tmp_path):
     model, samples = (
         shared("models/exporters/torch-plain"),
@@ -155,6 +164,7 @@ def test_calibration_is_quantize_then_build(tmp_path):
         assert contents(tmp_path / "one" / part) == contents(tmp_path / "two" / part)
 
 
+@pytest.mark.slow
 def test_two_large_outputs_need_no_frame_buffer(tmp_path):
     model, folder = tmp_path / "model", tmp_path / "build"
     TWO_OUTPUTS.write(model)
@@ -175,6 +185,7 @@ def test_two_large_outputs_need_no_frame_buffer(tmp_path):
     np.testing.assert_equal(arrays(tmp_path / "simulate.npz"), arrays(tmp_path / "run.npz"))
 
 
+@pytest.mark.slow
 def test_build_and_quantize_keep_each_others_files(built):
     before = contents(built)
     cli("quantize", MODEL, "--calibration", TEST_SET, "-o", built)
@@ -184,6 +195,7 @@ def test_build_and_quantize_keep_each_others_files(built):
     assert both.items() - before.items() <= contents(built).items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["core/conv_dilated", "core/uint8_weight_zero_point", "wide/sixteen_bit_activations"]
 )

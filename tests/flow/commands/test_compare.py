@@ -74,6 +74,7 @@ def test_the_source_keeps_or_drops_its_state_as_we_do(reset_state):
     assert result.departure is None and result.outputs[0].signal_to_error_db > 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [3, 8, 16])
 @pytest.mark.parametrize("name", ["binary-cnn", "keras-dense", "yolo5-head"])
 def test_rounding_a_float_source_is_no_departure(name, bits, tmp_path):

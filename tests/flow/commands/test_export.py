@@ -13,6 +13,7 @@ def built(tmp_path_factory):
     return flow.build(MODEL, folder, board="pynq-z2", budget={"dsp": 8, "lut": 6000})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["read", "lowered", "planned"])
 def test_each_stage_is_a_graph_in_order(built, stage):
     graph = flow.export(built, stage=stage)
@@ -25,6 +26,7 @@ def test_each_stage_is_a_graph_in_order(built, stage):
     assert {node["name"]: node["attrs"] for node in nodes}["logits"]["format"].startswith("int")
 
 
+@pytest.mark.slow
 def test_a_build_is_exported_with_its_plan(built):
     attrs = {node["name"]: node["attrs"] for node in flow.export(built)["nodes"]}
     for name, fold in built.plan.layers.items():

@@ -70,12 +70,14 @@ def test_layers_sum_to_the_total_and_a_passed_budget_fails(tmp_path):
         flow.synth(built.path, target="ice40")
 
 
+@pytest.mark.slow
 def test_routing_gives_a_clock_that_fits_its_path():
     routed = route({"top.v": PRODUCTS.format(count=2)}, "top", progress=print)
     assert routed.multipliers == 2 and routed.critical_path
     assert 3 < routed.logic_delay_ns < 1000 / routed.fmax_mhz < 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("update", "flip_flops"),
     [("x <= a;", 16), ("if (e) x <= a;", 32), ("x <= e ? 0 : a;", 32), ("x <= a; z <= x;", 32)],
@@ -91,6 +93,7 @@ def test_only_plain_registers_move_into_a_multiplier(update, flip_flops):
     assert routed.logic_delay_ns > 3  # The multiplication is still timed.
 
 
+@pytest.mark.slow
 def test_a_design_beyond_the_ecp5_is_told_so():
     with pytest.raises(CheckError, match="157 MULT18X18D of 156"):
         route({"top.v": PRODUCTS.format(count=157)}, "top", progress=print)

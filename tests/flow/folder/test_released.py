@@ -36,6 +36,7 @@ def test_a_released_build_folder_opens_whole():
     assert holds(folder.manifest.model_dump(mode="json"), stored("design.json"))
 
 
+@pytest.mark.slow
 def test_a_released_plan_builds_as_it_did(tmp_path):
     model = encoder_decoder(tmp_path / "model")
     built = build(model, tmp_path / "build", board="pynq-z2", plan=RELEASED / "plan.json")
@@ -44,6 +45,7 @@ def test_a_released_plan_builds_as_it_did(tmp_path):
     assert simulate(built.path).mismatches == 0
 
 
+@pytest.mark.slow
 def test_a_released_plan_for_min_max_formats_gains_the_layers_that_it_lacks(tmp_path):
     plan = RELEASED / "min-max-plan.json"
     with pytest.warns(InputWarning, match="planned again"):

@@ -84,6 +84,7 @@ def is_read(folder, **options):
     return True
 
 
+@pytest.mark.slow
 def test_texts(tmp_path):
     generator, results = random.Random(0), []
     _, tensors = example("external")
@@ -108,6 +109,7 @@ def test_texts(tmp_path):
     assert 0.1 < np.mean(results) < 0.9
 
 
+@pytest.mark.slow
 def test_tensor_files(tmp_path):
     generator, results = random.Random(0), []
     words = [

@@ -43,6 +43,7 @@ def streaming(built, *folds):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folds", "waits"),
     [(((2, 2, 3), (2, 4, 4), (2, 4, 9)), True), (((2, 8, 6), (2, 2, 6), (2, 8, 4)), False)],
@@ -61,6 +62,7 @@ def test_the_predicted_interval_includes_the_waits_for_ddr(built, folds, waits, 
     assert edited.summary.interval_cycles == pytest.approx(result.interval_cycles, rel=0.01)
 
 
+@pytest.mark.slow
 def test_tiles_grow_as_far_as_the_memory_allows(built):
     layers, parts = streaming(built, *[(2, 4, 2)] * 3), circuits(prune(built.network))
     best = [
@@ -91,6 +93,7 @@ def test_the_start_is_not_taken_for_the_steady_state(tmp_path):
     assert contended_cycles(design.circuits, layers, DDR) == pytest.approx(bound, rel=0.01)
 
 
+@pytest.mark.slow
 def test_strip_widths_are_compared_with_their_tiles_traded(tmp_path):
     body = {"a": "conv(x, f)", "b": "conv(a, g)", "y": "conv(b, h)"}
     filters = dict.fromkeys("fgh", (64, 64, 3, 3))

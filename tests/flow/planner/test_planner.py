@@ -36,6 +36,7 @@ def skip_design(skip_model):
     return plan(skip_model, fps=20_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "interval", "latency"),
     [
@@ -51,6 +52,7 @@ def test_mlperf_tiny_is_planned_within_its_targets(name, interval, latency):
     assert estimate.latency_cycles <= latency
 
 
+@pytest.mark.slow
 def test_a_larger_budget_is_faster_and_each_is_kept(skip_model):
     intervals = []
     for lut, dsp in ((3_000, 0), (3_000, 12), (9_000, 60)):
@@ -130,6 +132,7 @@ def test_a_model_that_neither_fits_nor_cuts_is_told_both(tmp_path):
         plan(model, lut=4000, bram36=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bram36", [1, 8])
 def test_a_frame_rate_gets_narrow_strips_whether_or_not_the_whole_image_fits(tmp_path, bram36):
     filters = {"f": (8, 1, 3, 3), "g": (1, 8, 3, 3)}
@@ -151,6 +154,7 @@ def test_a_longer_tile_is_advised_only_where_there_are_pixels_for_it(tmp_path, n
     assert ("raise tile" in str(refusal.value)) == advised
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spread", "compressed"), [(25, True), (None, False)])
 def test_weights_are_compressed_where_that_saves_bandwidth(tmp_path, spread, compressed):
     filters = dict.fromkeys("fghk", (64, 64, 3, 3))

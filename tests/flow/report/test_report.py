@@ -10,6 +10,8 @@ from nnef_fpga import flow
 from nnef_fpga.flow import report
 from nnef_fpga.flow.report import dataflow
 
+pytestmark = pytest.mark.slow
+
 BUDGET = {"dsp": 8, "lut": 6000}
 
 

@@ -32,6 +32,7 @@ def requantization(slopes):
     return Requantization(rounding, -reach, reach, Stream("y", 1, 1, channels, -128, 127))
 
 
+@pytest.mark.slow
 def test_yosys_counts_what_the_model_says():
     built = [(requantization(slopes), fold) for slopes, fold in CASES]
     predicted = sum((each.resources(fold) for each, fold in built), Resources())

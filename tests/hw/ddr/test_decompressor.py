@@ -32,6 +32,7 @@ def check(fields, code, lanes):
     assert cycles[-1] - cycles[-1 - compression.steps] == compression.cycles
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.integers(2, MOST_FIELD_BITS),
@@ -45,6 +46,7 @@ def test_images_follow_each_other_at_their_stated_rate(bits, spread, size, lanes
     check(fields, PrefixCode.of(fields, bits), lanes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", LANES)
 def test_no_lane_runs_dry_in_a_run_of_the_longest_words(lanes):
     every = np.arange(-256, 256)
@@ -61,6 +63,7 @@ def test_the_size_of_an_image_is_foreseen():
     assert expected < 0.84 * len(fields)
 
 
+@pytest.mark.slow
 def test_yosys_counts_what_the_model_says():
     cases = [(Compression(50_000, b, lanes), b) for b, lanes in ((8, 1), (9, 2), (8, 4), (4, 2))]
     blocks = [Decompressor(each, PrefixCode.of(bell(b, 0.2, 50_000), b)) for each, b in cases]

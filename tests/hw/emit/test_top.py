@@ -19,6 +19,7 @@ from nnef_fpga.sim.rtl import layers, verilator
 from nnef_fpga.sim.rtl.harness import Harness
 
 
+@pytest.mark.slow
 def test_the_axi_ports_with_pauses_on_every_channel(tmp_path):
     network, tables = tangle()
     rtl = generate(design_of(network, lambda folds: folds[:3][-1], depth=40, from_ddr=tables))
@@ -43,6 +44,7 @@ def test_the_axi_ports_with_pauses_on_every_channel(tmp_path):
     assert not results.findall(".//failure") + results.findall(".//error"), log
 
 
+@pytest.mark.slow
 def test_two_images_in_and_out_flow_at_the_ports_rate_with_no_fifo(tmp_path):
     tensors = [Stream("first", 64, 64, 8, -128, 127), Stream("second", 64, 64, 8, 0, 255)]
     network = network_of(tensors, tensors)
@@ -62,6 +64,7 @@ def test_two_images_in_and_out_flow_at_the_ports_rate_with_no_fifo(tmp_path):
         assert harness.read(Register.CYCLES) < len(data) // 8 + 16
 
 
+@pytest.mark.slow
 def test_a_fifo_feeds_a_wider_reader_at_the_readers_pace(tmp_path):
     """The concat wants each half of a pixel in four cycles, but the half takes eight to come."""
     source, joined = Stream("x", 8, 8, 8, 0, 255), Stream("y", 8, 8, 16, 0, 255)
@@ -76,6 +79,7 @@ def test_a_fifo_feeds_a_wider_reader_at_the_readers_pace(tmp_path):
         assert 512 <= harness.read(Register.CYCLES) < 512 + 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("from_ddr", [[], ["table"]])
 def test_the_hash_follows_the_weights_and_nothing_else(from_ddr):
     def build(first_code):

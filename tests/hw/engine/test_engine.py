@@ -33,6 +33,7 @@ def test_packed_sums_hold_the_extreme_products():
         check_circuit(MatrixCircuit(layer), fold, inputs={"x": inputs.repeat(3, axis=0)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pe", "simd", "tile"), [(4, 4, 2), (4, 8, 6), (3, 3, 2), (1, 2, 3)])
 def test_streamed_words_of_any_width_are_ready_when_a_tile_ends(pe, simd, tile):
     rng = np.random.default_rng(0)

@@ -56,6 +56,7 @@ def built(tmp_path_factory):
     return build(model, folder / "build", board="pynq-z2", fps=10_000)
 
 
+@pytest.mark.slow
 def test_long_rows_are_stored_thinned_and_a_skip_waits_before_it_grows(built):
     layers = built.plan.layers
     assert {"%rows.a", "%read.skip"} <= set(layers)
@@ -64,12 +65,14 @@ def test_long_rows_are_stored_thinned_and_a_skip_waits_before_it_grows(built):
     assert waiting < 65 <= layers["skip"].buffer_pixels
 
 
+@pytest.mark.slow
 def test_thinned_layers_are_exact_at_the_predicted_rate(built):
     stalled, free = simulate(built.path, stall=0.5), simulate(built.path)
     assert stalled.mismatches == free.mismatches == 0
     assert free.interval_cycles == pytest.approx(built.summary.interval_cycles, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_thinned_layer_can_be_simulated_alone(built):
     (check,) = simulate_layers(built.path, "skip")
     assert check.beats and check.failure is None

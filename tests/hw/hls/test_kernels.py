@@ -99,6 +99,7 @@ def every_layer(rng):
     return network([X, Y], layers)
 
 
+@pytest.mark.slow
 def test_every_kind_of_layer_is_exact(tmp_path):
     rng = np.random.default_rng(0)
     whole = every_layer(rng)

@@ -26,6 +26,7 @@ def some_fold(circuit, data):
     return data.draw(st.sampled_from(list(circuit.folds(cycles)) or list(circuit.folds(10**6))))
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.data(), *[st.integers(1, 6)] * 3, RANGES)
 def test_reshape(data, first, second, third, limits):
@@ -36,6 +37,7 @@ def test_reshape(data, first, second, third, limits):
     check_circuit(circuit, Fold(lanes=first, simd=third), slack=1)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(st.tuples(st.integers(1, 20), RANGES), min_size=1, max_size=5), st.integers(1, 12))
 def test_concat(parts, lanes):
@@ -67,6 +69,7 @@ def index_lists(draw, size, fill):
     return draw(st.sampled_from(options))
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(st.data(), st.integers(1, 24), RANGES, STORAGES)
 def test_select_channels(data, channels, limits, storage):
@@ -85,6 +88,7 @@ def resample(source, rows, columns, fill):
     return net.Resample((source,), output, np.asarray(rows), np.asarray(columns), np.array(fill))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.data(), st.integers(1, 4), st.integers(1, 5), st.integers(1, 5), RANGES, STORAGES)
 def test_resample(data, height, width, channels, limits, storage):
@@ -127,6 +131,7 @@ def test_a_large_image_needs_few_rows_and_little_logic(indices, rows_held):
     assert circuit.resources(fold).lut < 300
 
 
+@pytest.mark.slow
 @settings(max_examples=16)
 @given(st.sampled_from([(1, 1, 1), (1, 1, 5), (1, 3, 5), (2, 3, 5)]), st.integers(1, 5), STORAGES)
 def test_constant_and_state(piece, lanes, storage):

@@ -23,6 +23,7 @@ def to_beats(pixel, lanes, rng):
     ]
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(st.integers(1, 60), st.integers(1, 17), st.integers(1, 17))
 @example(5, 3, 4)

@@ -23,6 +23,7 @@ RANGES = [(-128, 127), (0, 255), (-2, 1), (0, 300), (-(2**20), 2**20), (0, 2**32
 SHAPES = st.tuples(st.sampled_from([1, 2, 4, 6]), st.integers(1, 10), st.sampled_from(RANGES[:4]))
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.data(), st.integers(1, 5), st.integers(1, 13), st.sampled_from(RANGES))
 def test_both_ports_agree_with_the_driver(data, width, channels, limits):
@@ -59,6 +60,7 @@ def test_the_fastest_fold_fills_the_port_or_takes_a_pixel_a_cycle(shape, cycles)
         assert min(map(circuit.cycles, circuit.folds(prod(shape)))) == cycles
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.data(), st.lists(SHAPES, min_size=2, max_size=3))
 def test_several_outputs_take_turns_as_the_driver_expects(data, shapes):

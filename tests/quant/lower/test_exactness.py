@@ -57,12 +57,14 @@ def min_max(least, most, bits, rank=4):
     return MinMax(*bounds, bits, False, False)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(RANDOMS)
 def test_formatted_graphs_are_exact(rng):
     check(random_case(rng))
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(RANDOMS)
 def test_partly_formatted_graphs_are_exact_or_refused(rng):
@@ -76,6 +78,7 @@ def test_partly_formatted_graphs_are_exact_or_refused(rng):
         reject()
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(RANDOMS)
 def test_graphs_with_min_max_formats_are_exact(rng):

@@ -93,6 +93,7 @@ def test_a_delay_line_shifts_its_state(tmp_path):
     assert dump(graph, {"x": steps})["past"].tolist() == [[4, 5], [10, 4], [20, 10]]
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_functions_is_one_table(tmp_path):
     lines = ["t0 = abs(x)", *(f"t{n + 1} = neg(abs(t{n}))" for n in range(1500)), "y = neg(t1500)"]
     graph = read(write(tmp_path, lines, {"x": (1.0, 4), "y": (1.0, 8)}, [1, 2]))

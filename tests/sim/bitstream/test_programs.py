@@ -3,6 +3,8 @@ import pytest
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.sim.bitstream import programs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):

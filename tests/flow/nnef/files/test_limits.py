@@ -85,6 +85,7 @@ def test_archives_past_a_limit(tmp_path, monkeypatch):
         assert word in refusal(tmp_path / "m.zip")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statement", ["t{1} = relu(t{0}) + x;", "t{1} = t{0};"])
 def test_ten_times_the_graph_takes_ten_times_as_many_calls(tmp_path, statement):
     def calls(count):

@@ -92,6 +92,7 @@ def little_memory():
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lines",
     [

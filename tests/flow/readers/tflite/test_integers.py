@@ -226,6 +226,7 @@ def test_layouts_and_batches_of_phases_move_no_data(tmp_path, make):
     assert [type(layer) for layer in computing] == [layers.Conv]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", SQUASHING)
 def test_a_function_of_sixteen_bits_is_as_near_as_literts_tables_are(tmp_path, make):
     assert codes_apart(saved(tmp_path, make, "i2")) <= 8
