@@ -55,14 +55,8 @@ def install(tmp_path, monkeypatch):
     return install
 
 
-def timing_of(folder):
-    return Timing.model_validate_json((folder / "deploy/timing.json").read_text())
-
-
-@pytest.mark.parametrize("weights", ["on chip", "streamed"])
-@pytest.mark.parametrize("name", board_names())
-def test_every_name_exists_and_is_the_drivers(builds, tmp_path, install, name, weights):
-    board, built = load_board(name), builds[weights]
+def run_script(built, board, tmp_path, install):
+    """In a copy of the build, as if it were for `board`."""
     folder = shutil.copytree(built.path, tmp_path / "build")
     script = vivado.script(
         board,
@@ -70,10 +64,22 @@ def test_every_name_exists_and_is_the_drivers(builds, tmp_path, install, name, w
         design_hash=built.manifest.design_hash,
         top="nnef_shell",
         rtl_files=os.listdir(built.rtl),
-        streams_weights=weights == "streamed",
+        streams_weights=built.manifest.streams_weights,
     )
     (folder / "vivado/build.tcl").write_text(script)
     subprocess.run([install(board), "-source", "build/vivado/build.tcl"], cwd=tmp_path, check=True)
+    return folder
+
+
+def timing_of(folder):
+    return Timing.model_validate_json((folder / "deploy/timing.json").read_text())
+
+
+@pytest.mark.parametrize("weights", ["on chip", "streamed"])
+@pytest.mark.parametrize("name", board_names())
+def test_every_name_exists_and_is_the_drivers(builds, tmp_path, install, name, weights):
+    board = load_board(name)
+    folder = run_script(builds[weights], board, tmp_path, install)
 
     assert timing_of(folder).clock_mhz == board.clock_mhz
     assert {"accelerator.bit", "accelerator.hwh"} <= set(os.listdir(folder / "deploy"))
@@ -108,11 +114,10 @@ def test_the_fastest_clock_that_meets_timing_is_recorded(folder, install, period
         ("kv260", 4096, 1 << 40, "ps PSU__HIGH_ADDRESS__ENABLE 1"),
     ],
 )
-def test_all_of_the_ddr_is_mapped(model, tmp_path, install, name, size_mb, reach, setting):
+def test_all_of_the_ddr_is_mapped(builds, tmp_path, install, name, size_mb, reach, setting):
     board = load_board(name)
     board = board.model_copy(update={"ddr": board.ddr.model_copy(update={"size_mb": size_mb})})
-    install(board)
-    bitstream(build(model, tmp_path / "build", board=board, fps=tiny_models.FPS))
+    run_script(builds["on chip"], board, tmp_path, install)
     settings = (tmp_path / "bin/settings.txt").read_text()
     assert setting in settings and ("DDR" in settings) == bool(setting)
     assert "impl_1 strategy Performance_" in settings
