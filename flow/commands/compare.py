@@ -87,7 +87,8 @@ def compare(
         reals = {name: to_reals(port.format, given[name]) for name, port in ports.items()}
     else:
         formats = {name: port.format for name, port in ports.items()}
-        reals = load_reals(samples, {n: p.shape for n, p in ports.items()}, formats=formats, **how)
+        extents = {name: port.shape for name, port in ports.items()}
+        reals = load_reals(samples, extents, formats=formats, **how)
     inputs = {name: reals[name].reshape(-1, *port.shape) for name, port in ports.items()}
     count = len(inputs[graph.inputs[0]])
 

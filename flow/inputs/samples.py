@@ -74,14 +74,19 @@ def load_samples(
 
 
 def load_reals(
-    source: Samples, shapes: Mapping[str, Shape], *, whole: Container[str] = (), **how: Any
+    source: Samples,
+    shapes: Mapping[str, Shape],
+    *,
+    formats: Mapping[str, Format | None] | None = None,
+    **how: Any,
 ) -> dict[str, Reals]:
     """`load_samples` as real values.
 
-    Integers get a warning, since they are usually codes, but for the inputs `whole`, whose codes
-    are their values.
+    Integers get a warning, since they are usually codes, but for inputs whose `formats` make
+    codes and values the same.
     """
-    samples = load_samples(source, shapes, **how)
+    samples = load_samples(source, shapes, formats=formats, **how)
+    whole = [name for name, format in (formats or {}).items() if _is_whole(format)]
     for name, array in samples.items():
         if array.dtype.kind in "iu" and name not in whole:
             message = (
@@ -102,8 +107,7 @@ def load_codes(
         samples = load_samples(source, shapes, **how)
         return {view.name: _checked_codes(samples[view.name], view, place) for view in inputs}
     formats = {view.name: view.format for view in inputs}
-    whole = [name for name, format in formats.items() if _is_whole(format)]
-    reals = load_reals(source, shapes, whole=whole, formats=formats, **how)
+    reals = load_reals(source, shapes, formats=formats, **how)
     return {view.name: _quantized(reals[view.name], view, place) for view in inputs}
 
 

@@ -56,7 +56,7 @@ def choices(
         make = partial(_shared, graph, seen, group, whole.issuperset(group))
         found.append(Choice(tuple(group), cache(make)))
     for name in float_weights(graph):
-        found.append(Choice((name,), cache(partial(rounded_weights, graph, name, seen.means))))
+        found.append(Choice((name,), cache(partial(rounded_weights, graph, name, seen))))
     return found
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate.parts import Division, Indices
+from nnef_fpga.quant.calibrate.residuals import hidden_terms
 from nnef_fpga.quant.calibrate.structure import fixed
 from nnef_fpga.quant.formats import Reals
 
@@ -122,12 +123,16 @@ class Check:
         }
         count, size, end = len(self.held_out), real.batch_size(self.graph), 0
         tallies = {name: _Tally() for name in described}
+        terms = hidden_terms(self.graph)
         sides = (real.batches(graph, self.samples, size) for graph in (self.graph, quantized))
         for wanted, found in zip(*sides, strict=True):
             progress(f"Measuring the error: {end} of {count} samples")
             end += size
             for name, tally in tallies.items():
-                tally.add(wanted[name], found[name])
+                if name in terms:
+                    tally.add(*(terms[name].visible(side, wanted) for side in (wanted, found)))
+                else:
+                    tally.add(wanted[name], found[name])
         return tuple(
             LayerError(
                 name,

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import real
+from nnef_fpga.quant.calibrate.compensation import Moments, compensable, moments
+from nnef_fpga.quant.calibrate.residuals import hidden_terms
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
 
@@ -41,11 +45,12 @@ EMPTY = Histogram(np.inf, -np.inf, np.empty(0), np.empty(0))
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """What was seen. The samples that are `held_out` have no part in the `histograms`.
+    """What was seen. The samples that are `held_out` have no part in `histograms` or `moments`.
 
     `extremes` has each sample's least and greatest value, as `[samples, 2]`. `profiles` has the
     same for each index along each axis of an output, as `[samples, extent, 2]`. `means` has the
-    mean sample, as `[1, *shape]`, of each factor of a product.
+    mean sample, as `[1, *shape]`, of each factor of a product. `moments` are those of what
+    each filter multiplies.
     """
 
     held_out: NDArray[np.bool_]
@@ -53,6 +58,7 @@ class Observations:
     extremes: Mapping[str, Reals]
     profiles: Mapping[str, Sequence[Reals]]
     means: Mapping[str, Reals]
+    moments: Mapping[str, Moments]
 
 
 def observe(
@@ -77,12 +83,15 @@ def observe(
         for name in node.inputs
         if not graph.tensors[name].constant
     }
+    filters, terms = compensable(graph), hidden_terms(graph)
+    pairs: dict[str, dict[int, Moments]] = {product.weights: {} for product in filters.values()}
     end = 0
     for values in real.batches(graph, samples):
         progress(f"Calibrating: {end} of {count} samples")
         start, end = end, end + len(values[graph.inputs[0]])
         for name in names:
-            x = np.broadcast_to(values[name], (end - start, *graph.tensors[name].shape))
+            x = terms[name].visible(values, values) if name in terms else values[name]
+            x = np.broadcast_to(x, (end - start, *x.shape[1:]))
             extremes[name][start:end] = _extremes(x, range(1, x.ndim))
             if not (np.abs(extremes[name][start:end]) <= _LARGEST).all():
                 raise InputError(
@@ -97,9 +106,20 @@ def observe(
                 profile[start:end] = _extremes(values[name], others)
         for name, mean in means.items():
             mean += values[name].mean(axis=0) * (end - start) / count
+        for node, product in filters.items():
+            (data,) = set(node.inputs) - {product.weights}
+            sums = pairs[product.weights]
+            for first, fold in enumerate(folds[start:end][: min(_FOLDS, len(values[data]))]):
+                more = moments(graph, node, product, values[data][first::_FOLDS], count, start)
+                sums[fold] = sums[fold] + more if fold in sums else more
     held = _fold_to_hold_out(list(extremes.values()), folds)
     setting = {name: parts[:held] + parts[held + 1 :] for name, parts in histograms.items()}
-    return Observations(folds == held, setting, extremes, profiles, means)
+    totals = {
+        name: reduce(add, kept)
+        for name, sums in pairs.items()
+        if (kept := [each for fold, each in sums.items() if fold != held])
+    }
+    return Observations(folds == held, setting, extremes, profiles, means, totals)
 
 
 def _extremes(x: Reals, axes: Sequence[int]) -> Reals:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate.clipping import single, weight_format
+from nnef_fpga.quant.calibrate.compensation import compensated_codes
+from nnef_fpga.quant.calibrate.observation import Observations
 from nnef_fpga.quant.calibrate.structure import Product, fixed, products, readers
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.formats import Reals
 
 
 def float_weights(graph: g.Graph) -> list[str]:
@@ -18,17 +19,21 @@ def float_weights(graph: g.Graph) -> list[str]:
 
 
 def rounded_weights(
-    graph: g.Graph, name: str, means: Mapping[str, Reals], bits: int
+    graph: g.Graph, name: str, seen: Observations, bits: int
 ) -> dict[str, g.Tensor]:
-    """A filter with a scale for each output channel, and its biases. `means` are mean inputs."""
+    """A filter with a scale for each output channel, and its biases."""
     uses, constant, found = readers(graph), fixed(graph), products(graph)
-    weights = graph.tensors[name]
+    weights, means = graph.tensors[name], seen.means
     exact = real.constant(weights)
     if not (abs(exact) < float("inf")).all():
         raise InputError(f"{weights.position}: {name} holds infinity or NaN.")
     axes = {found[use].weight_axis if use in found else None for use in uses[name]}
-    format = weight_format(exact, axes.pop() if len(axes) == 1 else None, bits)
-    codes = formats.quantize(format, exact)
+    axis = axes.pop() if len(axes) == 1 else None
+    format = weight_format(exact, axis, bits)
+    codes = None
+    if name in seen.moments and axis is not None:
+        codes = compensated_codes(weights, axis, format, seen.moments[name])
+    codes = formats.quantize(format, exact) if codes is None else codes
     tensors = {name: replace(weights, format=format, data=codes)}
     for node, product in found.items():
         bias = _own_bias(graph, node, product, uses) if product.weights == name else None

@@ -36,7 +36,8 @@ def pad(x: Reals, padding: Sequence[tuple[int, int]], border: g.Border, value: f
     return x[tuple(slice(a, n - b) for (a, b), n in zip(crop, x.shape, strict=True))]
 
 
-def conv(op: g.Conv, shape: g.Shape, x: Reals, filters: Reals) -> Reals:
+def unrolled(op: g.Conv, shape: g.Shape, x: Reals) -> Reals:
+    """What a convolution reads, as a view `[sample, batch, group, channel, *tap, *position]`."""
     x = pad(x, op.window.padding, op.window.border, 0.0)
     spatial = tuple(range(3, x.ndim))
     spans = [(k - 1) * d + 1 for k, d in zip(op.window.size, op.window.dilation, strict=True)]
@@ -46,9 +47,12 @@ def conv(op: g.Conv, shape: g.Shape, x: Reals, filters: Reals) -> Reals:
         *(slice(None, None, d) for d in op.window.dilation),
     )
     windows = sliding_window_view(x, spans, spatial)[kept]
-    # As [sample, batch, group, channel, *tap, *position]: one matrix product a group.
     windows = np.moveaxis(windows, spatial, range(-len(spatial), 0))
-    windows = windows.reshape(*x.shape[:2], op.groups, -1, *windows.shape[3:])
+    return windows.reshape(*x.shape[:2], op.groups, -1, *windows.shape[3:])
+
+
+def conv(op: g.Conv, shape: g.Shape, x: Reals, filters: Reals) -> Reals:
+    windows = unrolled(op, shape, x)
     matrices = filters.reshape(len(filters), op.groups, shape[1] // op.groups, -1)
     depth, positions = matrices.shape[-1], prod(shape[2:])
     count = max(len(x), len(filters))

@@ -185,3 +185,45 @@ def test_a_step_is_taken_on_the_accumulator_and_held_exactly(step, tmp_path):
     done = calibrate(graph, inputs, min_db=60)
     assert done.graph.tensors["c"].format is None and not done.widened
     assert done.outputs == {"y": np.inf}
+
+
+SMOOTH = np.cumsum(np.random.default_rng(0).normal(size=(400, 1, 4, 6, 6)), axis=-1)
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("y = conv(x, w);", (5, 4, 3, 3)),
+        ("y = conv(x, w, groups = 2, stride = [2, 1], dilation = [1, 2]);", (6, 2, 2, 3)),
+        ("y = conv(x, w, groups = 0);", (8, 1, 3, 5)),
+        ("y = conv(tile(x, repeats = [1, 9, 1, 1]), w);", (3, 36, 3, 3)),
+        ("y = linear(reshape(x, shape = [1, 144]), w);", (7, 144)),
+        ("y = matmul(reshape(x, shape = [24, 6]), w);", (6, 90)),
+        ("y = matmul(w, reshape(x, shape = [24, 6]), transposeB = true);", (90, 6)),
+    ],
+)
+def test_weights_make_up_for_each_others_rounding(body, shape, tmp_path):
+    weights = np.random.default_rng(1).normal(size=shape).astype(np.float32)
+    weights.flat[::11] = 0
+    body = f"w = variable(shape = {list(shape)}, label = 'w'); {body}"
+    graph = nnef.read(model(tmp_path, body, shape=(1, 4, 6, 6), tensors={"w": weights}))
+    rounded = calibrate(graph, {"x": SMOOTH[:300]}, bits=5).graph.tensors["w"]
+    nearest = replace(rounded, data=formats.quantize(rounded.format, weights))
+
+    def error(filter):
+        changed = replace(graph, tensors={**graph.tensors, "w": filter})
+        found, wanted = (real.evaluate(each, {"x": SMOOTH[300:]})["y"] for each in (changed, graph))
+        return np.square(found - wanted).sum()
+
+    assert error(rounded) < 0.8 * error(nearest)
+    assert not rounded.data[weights == 0].any()
+
+
+@pytest.mark.parametrize(("tail", "hidden"), [("relu(s)", True), ("clamp(s, -9.0, 6.0)", False)])
+def test_what_a_relu_hides_of_a_term_takes_no_codes(tail, hidden, tmp_path):
+    body = f"t = min(x * 50.0, 1.0); s = t + tanh(linear(x, w)); y = {tail};"
+    body = "w = variable(shape = [4, 4], label = 'w');" + body
+    graph = nnef.read(model(tmp_path, body, tensors={"w": np.eye(4, dtype="f4")[::-1].copy()}))
+    done = calibrate(graph, {"x": np.random.default_rng(0).normal(size=(200, 1, 4))})
+    format = done.graph.tensors["t"].format
+    assert (formats.dequantize(format, -128).item() > -2) == hidden

@@ -44,7 +44,7 @@ def test_a_model_that_is_accurate_enough_stays_at_8_bits(tmp_path):
     assert {x.format.bits for x in nnef.read(tmp_path).tensors.values() if x.format} == {8}
 
 
-@pytest.mark.parametrize(("bits", "min_db"), [(None, 45), (None, 70), (2, 15), (4, 30), (12, 10)])
+@pytest.mark.parametrize(("bits", "min_db"), [(None, 45), (None, 70), (2, 25), (4, 30), (12, 10)])
 def test_the_figure_is_reached_and_not_by_far(bits, min_db, tmp_path):
     samples = np.load(DIGITS / "x.npy")
     result = flow.quantize(DIGITS / "m", samples[:200], tmp_path, bits=bits, min_db=min_db)
