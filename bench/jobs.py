@@ -28,7 +28,7 @@ class Job:
 
     name: str
     group: str
-    model: Path | networks.Network | networks.Quantized | Literal["resnet18"]
+    model: Path | networks.Network | networks.Quantized | networks.Structure | Literal["resnet18"]
     options: tuple[str, ...] = ()
     steps: tuple[str, ...] = _QUICK
     board: str = "pynq-z2"
@@ -185,6 +185,14 @@ def all_jobs() -> list[Job]:
         ),
         *(Job(f"{case.parent.name}/{case.name}", "conformance", case) for case in cases),
         *map(_exported, [*exported, *sorted(EXPORTERS.glob("*/model.nnef.tgz"))]),
+        Job("heavy", "scale", networks.HEAVY, steps=("build",), limits={"build_megabytes": 1200}),
+        Job(
+            "at-the-limits",
+            "scale",
+            networks.AT_THE_LIMITS,
+            steps=("inspect",),
+            limits={"inspect_megabytes": 200},
+        ),
         Job(
             "mobilenet-v2-run",
             "scale",

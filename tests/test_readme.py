@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import own_files
 import pytest
 import typer
 from command_line import cli
@@ -25,12 +26,15 @@ def blocks(language):
 @pytest.mark.slow
 def test_the_commands_and_python_examples_run(tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "flow" / "demo_model", tmp_path / "flow" / "demo_model")
+    own_files.write(tmp_path)
     monkeypatch.chdir(tmp_path)
     lines = [shlex.split(line, comments=True) for line in "".join(blocks("sh")).splitlines()]
     assert {words[0] for words in lines} == {"make", "source", "nnef-fpga"}
     for program, *words in lines:
         if program == "make":  # Only read: these install packages, and one runs this test.
             subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True, capture_output=True)
+        elif words[0] == "bitstream":  # It takes minutes, and has tests of its own.
+            cli(*words, "--help")
         elif program == "nnef-fpga":
             cli(*words)
     on_the_host, on_the_board = blocks("python")
