@@ -21,6 +21,8 @@ from nnef_fpga.flow.folder.opened import open_folder
 from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.sim.bitstream.route import NoRoom
 
+pytestmark = pytest.mark.slow
+
 Z2 = load_board("pynq-z2")
 
 

@@ -6,10 +6,11 @@ from command_line import cli, cli_json
 
 from nnef_fpga.flow.commands.demo import MODEL
 
+pytestmark = pytest.mark.slow
+
 NOTHING = ("--budget", "dsp=0,lut=10")
 
 
-@pytest.mark.slow
 def test_a_larger_budget_is_faster(tmp_path):
     budgets = *NOTHING, "--budget", "dsp=4,lut=4000", "--budget", "dsp=32,lut=8000"
     words = "explore", MODEL, "--board", "pynq-z2", *budgets, "-o", tmp_path / "plot.svg"
@@ -25,7 +26,6 @@ def test_nothing_fits_at_all():
     assert "fit" in cli("explore", MODEL, "--board", "pynq-z2", *NOTHING, status=2).stderr
 
 
-@pytest.mark.slow
 def test_a_dask_cluster_verifies_points():
     distributed = pytest.importorskip("distributed")
     words = "explore", shared("conformance/core/conv_dilated"), "--board", "pynq-z2"

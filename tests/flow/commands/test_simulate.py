@@ -15,6 +15,8 @@ from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.sim.rtl import verilator
 from nnef_fpga.sim.rtl.harness import Harness
 
+pytestmark = pytest.mark.slow
+
 WIDTH, HEIGHT = 22, 4
 
 
@@ -87,7 +89,6 @@ def silence(built, module):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stall", [0, 0.5, 0.9])
 @pytest.mark.parametrize("which", ["built", "tiled"])
 def test_outputs_equal_the_reference(request, model, which, stall):
@@ -97,7 +98,6 @@ def test_outputs_equal_the_reference(request, model, which, stall):
     np.testing.assert_array_equal(result.outputs["y"], flow.run(model, x, codes=True).outputs["y"])
 
 
-@pytest.mark.slow
 def test_real_values_go_in_and_come_out(built, model):
     x = samples(2) / 17
     np.testing.assert_array_equal(
@@ -116,7 +116,6 @@ def test_cycles_do_not_depend_on_the_number_of_frames(request, which):
     assert stored["design_hash"] == open_folder(folder).manifest.design_hash
 
 
-@pytest.mark.slow
 def test_cycles_agree_with_the_counters_in_the_hardware(built):
     folder, result = open_folder(built), flow.simulate(built)
     counted = {}
@@ -132,7 +131,6 @@ def test_cycles_agree_with_the_counters_in_the_hardware(built):
     assert result.interval_cycles == (counted[30] - counted[20]) / 10
 
 
-@pytest.mark.slow
 def test_stalled_cycles_replace_no_stored_figures(built):
     free = flow.simulate(built)
     assert flow.simulate(built, stall=0.995).interval_cycles > free.interval_cycles
@@ -140,7 +138,6 @@ def test_stalled_cycles_replace_no_stored_figures(built):
     assert (stored["interval_cycles"], stored["stall"]) == (free.interval_cycles, 0)
 
 
-@pytest.mark.slow
 def test_the_profile_shows_the_bottleneck(built):
     result, summary = flow.simulate(built, profile=True), open_folder(built).summary
     for layer in result.profile.values():
@@ -152,7 +149,6 @@ def test_the_profile_shows_the_bottleneck(built):
     assert any(fifo.peak > 2 for fifo in result.profile["sum"].fifos)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("layer", ["a", "b", "y"])
 def test_a_changed_weight_is_found_in_its_layer_without_compiling(built, layer):
     assert flow.simulate(built).mismatches == 0
@@ -168,7 +164,6 @@ def test_a_changed_weight_is_found_in_its_layer_without_compiling(built, layer):
     )
 
 
-@pytest.mark.slow
 def test_a_mismatch_gives_the_true_position_and_codes(built, model):
     change_a_weight(built, "y")
     x = samples(3)
@@ -185,7 +180,6 @@ def test_a_mismatch_gives_the_true_position_and_codes(built, model):
     assert (wrong.hardware, wrong.reference) == (result.outputs["y"][at], reference[at])
 
 
-@pytest.mark.slow
 def test_a_changed_weight_in_ddr_is_found(tiled):
     path = tiled / "deploy" / "weights.bin"
     path.write_bytes(bytes([path.read_bytes()[0] ^ 0x10]) + path.read_bytes()[1:])
@@ -193,13 +187,11 @@ def test_a_changed_weight_in_ddr_is_found(tiled):
     assert wrong.layer == "b" and wrong.position.startswith("strip 0, ")
 
 
-@pytest.mark.slow
 def test_a_fault_after_the_last_layer_is_found(built):
     edit(built / "rtl/nnef_accelerator.v", r"\.sent__payload\((\w+)\)", r".sent__payload(\1 ^ 1)")
     assert "at the output port" in str(flow.simulate(built).first_mismatch)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "message"),
     [
@@ -217,7 +209,6 @@ def test_a_stall_names_the_layer(built, module, message):
         flow.simulate(built)
 
 
-@pytest.mark.slow
 def test_a_read_error_is_never_a_result(tiled, monkeypatch):
     map_ddr = Harness.map
 
@@ -230,7 +221,6 @@ def test_a_read_error_is_never_a_result(tiled, monkeypatch):
         flow.simulate(tiled)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "latency"), [(0.05, 40), (7, 3000)])
 def test_the_ddr_is_as_slow_as_the_board_says(tiled, rate, latency):
     before, summary = flow.simulate(tiled), json.loads((tiled / "summary.json").read_text())
@@ -244,7 +234,6 @@ def test_the_ddr_is_as_slow_as_the_board_says(tiled, rate, latency):
         assert after.profile["b"].starved > after.profile["b"].working
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -260,7 +249,6 @@ def test_a_damaged_memory_file_is_refused(built, damage, message):
         flow.simulate(built)
 
 
-@pytest.mark.slow
 def test_a_memory_file_as_an_editor_saves_it(built):
     path = weights_file(built, "b")
     path.write_bytes(b"// b\r\n" + path.read_bytes().upper().replace(b"\n", b"\r\n") + b"\r\n")
@@ -268,14 +256,12 @@ def test_a_memory_file_as_an_editor_saves_it(built):
     assert flow.simulate(built).mismatches == 0
 
 
-@pytest.mark.slow
 def test_bad_verilog_is_refused_with_its_line(built):
     edit(built / "rtl/nnef_b_layer.v", "endmodule", "nonsense !")
     with pytest.raises(InputError, match=r"nnef_b_layer\.v:\d+"):
         flow.simulate(built)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["weights.bin", "accelerator.json"])
 def test_a_truncated_deploy_file_is_refused(tiled, name):
     (tiled / "deploy" / name).write_bytes(b"{")
@@ -283,21 +269,18 @@ def test_a_truncated_deploy_file_is_refused(tiled, name):
         flow.simulate(tiled)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stall", [-0.1, 1, float("nan")])
 def test_a_stall_that_is_no_probability_is_refused(built, stall):
     with pytest.raises(InputError, match="--stall"):
         flow.simulate(built, stall=stall)
 
 
-@pytest.mark.slow
 def test_every_layer_passes_alone(tiled):
     checks = cli_json("simulate", tiled, "--layer", "all")["layers"]
     assert {"a", "b", "sum", "y"} <= {check["layer"] for check in checks}
     assert all(check["beats"] and not check["failure"] for check in checks)
 
 
-@pytest.mark.slow
 def test_one_layer_fails_alone(tiled):
     change_a_weight(tiled, "a")
     (check,) = flow.simulate_layers(tiled, "a")
@@ -309,7 +292,6 @@ def test_one_layer_fails_alone(tiled):
         flow.simulate_layers(tiled, "c")
 
 
-@pytest.mark.slow
 def test_waves(built):
     (check,) = flow.simulate_layers(built, "sum", waves=True)
     waves = check.waves.read_text()
@@ -317,7 +299,6 @@ def test_waves(built):
     assert "$scope module sum_layer" in waves and waves.count("\n#") > check.beats
 
 
-@pytest.mark.slow
 def test_a_pruned_stream_is_compared_by_the_models_channels(tmp_path):
     model = tiny_models.classifier(tmp_path / "model")
     with (model / "f.dat").open("r+b") as file:
@@ -330,7 +311,6 @@ def test_a_pruned_stream_is_compared_by_the_models_channels(tmp_path):
     assert flow.simulate(built.path).first_mismatch.position.endswith("channel 1")
 
 
-@pytest.mark.slow
 def test_compressed_weights_are_smaller_and_exact_at_the_predicted_rate(tmp_path):
     model = tiny_models.write_model(
         tmp_path / "model", (1, 64, 2, 2), {"f": (64, 64, 3, 3)}, {"y": "conv(x, f)"}, spread=25
