@@ -19,7 +19,10 @@ EXPORTERS = SHARED / "models" / "exporters"
 _QUICK = ("build", "simulate")
 _COUNTED = (*_QUICK, "synth")
 _TIME_AND_MEMORY = {"build_seconds": 60, "build_megabytes": 2000, "simulate_seconds": 180}
-_PREDICTION = {"interval_error": 0.01, "latency_error": 0.1, "dsp_error": 0, "lut_error": 0.15}
+_PREDICTION = {
+    **{"interval_error": 0.01, "latency_error": 0.1, "dsp_error": 0, "lut_error": 0.15},
+    **{"lut_sites_error": 0.1, "carry4_error": 0.1},
+}
 
 
 @dataclass(frozen=True)
@@ -114,10 +117,10 @@ def all_jobs() -> list[Job]:
     cases = sorted(path.parent for path in ROOT.glob("tests/conformance/*/*/expected.npz"))
     exported = sorted(path.parent for path in EXPORTERS.glob("*/expected.npz"))
     jobs = [
-        _mlperf("resnet8", 25_000, 38_000, "logits", "layers"),
-        _mlperf("kws", 6_500, 9_500, "logits", "layers", "emulate"),
-        _mlperf("vww", 19_000, 45_000, "logits"),
-        _mlperf("ad", 1_000, 4_500, "emulate"),
+        _mlperf("resnet8", 18_000, 38_000, "logits", "layers"),
+        _mlperf("kws", 4_000, 9_500, "logits", "layers", "emulate"),
+        _mlperf("vww", 9_216, 45_000, "logits"),
+        _mlperf("ad", 400, 4_500, "emulate"),
         Job(
             "resnet8-kv260",
             "variants",

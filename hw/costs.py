@@ -2,6 +2,8 @@
 
 A cost model follows the circuit's structure where that fixes the count, as for adders and RAM
 cells. Control logic has no such rule, so its cost is a sum of terms with fitted factors.
+A small number of LUTs that stands in a block's own cost function is an allowance for its
+handshakes and counters. It is not fitted, and is checked only as part of whole designs.
 """
 
 from nnef_fpga.hw.block import Resources, ceil_div

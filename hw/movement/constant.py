@@ -8,6 +8,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, beats, ceil_div, signature
+from nnef_fpga.hw.costs import counter_chain
 from nnef_fpga.hw.logic import counter, flagged, last_step, registered
 from nnef_fpga.hw.parts.fifo import StreamFifo, fifo_latency, fifo_resources
 from nnef_fpga.hw.parts.lanes import any_lanes
@@ -55,7 +56,7 @@ class _Pattern:
         memory = rom_resources(depth, width, _storage(fold))
         if depth <= 3:  # There are only so many functions of so few addresses.
             memory = Resources(lut=min(memory.lut, 2**depth - 3), bram36=memory.bram36)
-        return memory + Resources(lut=7)
+        return memory + Resources(lut=7) + counter_chain(depth)
 
     def source(self, fold: Fold) -> "ConstantBlock":
         words = to_words(self._pixels, fold.lanes, self._bits)

@@ -10,6 +10,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, beats, code_stream, signature
+from nnef_fpga.hw.costs import counter_chain
 from nnef_fpga.hw.logic import counter, flagged, last_step, named, registered
 from nnef_fpga.hw.movement.constant import storages
 from nnef_fpga.hw.movement.crop_pad import CropPad, CropPadBlock, Walk, keeps_order
@@ -103,6 +104,7 @@ class _Shuffle:
             + credit_fifo_resources(width, credit_depth(read_latency(self.storage)))
             + self.words.resources
             + Resources(lut=14 + 2 * self.pixels.bit_length())
+            + counter_chain(self.depth) * 2
         )
 
     @property

@@ -9,6 +9,7 @@ from amaranth import Const, Module, Mux, Shape, Signal, Value
 from numpy.typing import ArrayLike
 
 from nnef_fpga.hw.block import Resources
+from nnef_fpga.hw.costs import counter_chain
 from nnef_fpga.hw.logic import counter, lookup
 from nnef_fpga.hw.parts.memory import rom, rom_resources
 from nnef_fpga.quant.network import Ints, bits_for
@@ -96,13 +97,15 @@ class Sequencer:
 
     @cached_property
     def _plain_cost(self) -> Resources:
-        return self._cost(self._length, 0) + Resources(lut=min(self._length, 5))
+        entry = Resources(lut=min(self._length, 5)) + counter_chain(self._length)
+        return self._cost(self._length, 0) + entry
 
     @cached_property
     def _looped_cost(self) -> Resources:
         entries, position_bits = len(self._entries), self._length.bit_length()
         control_bits = 2 * entries.bit_length() + min(position_bits, entries - 1)
-        return self._cost(entries, control_bits) + Resources(lut=3 + position_bits / 2)
+        position = Resources(lut=3 + position_bits / 2) + counter_chain(self._length)
+        return self._cost(entries, control_bits) + position
 
     @property
     def resources(self) -> Resources:

@@ -4,12 +4,15 @@ import json
 from pathlib import Path
 
 import pytest
-from cases import FAULTS
+from cases import FAULTS, shared
 from tiny_models import encoder_decoder
 
-from nnef_fpga.flow import build, simulate
+from nnef_fpga.flow import build, nnef, planner, simulate
 from nnef_fpga.flow.folder.opened import Folder
+from nnef_fpga.flow.folder.plan_file import read_plan
 from nnef_fpga.flow.inputs import InputWarning
+from nnef_fpga.flow.target import choose_target
+from nnef_fpga.quant.lower import lower
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -52,3 +55,16 @@ def test_a_released_plan_for_min_max_formats_gains_the_layers_that_it_lacks(tmp_
         built = build(FAULTS / "min-max/m", tmp_path, board="pynq-z2", plan=plan)
     assert holds(built.plan.budget.model_dump(), stored(plan.name)["budget"])
     assert built.plan.layers.keys() > stored(plan.name)["layers"].keys()
+
+
+@pytest.mark.slow
+def test_a_released_plan_that_is_fuller_than_todays_budget_still_builds():
+    network = lower(nnef.read(shared("models/mlperf-tiny/kws")))
+    given = read_plan(RELEASED / "kws-plan.json")
+    with pytest.warns(InputWarning, match="above today's"):
+        target = choose_target("pynq-z2", plan=given)
+    design = planner.plan(network, target.board, budget=target.budget, clock_mhz=100, given=given)
+    assert design.estimate.interval_cycles == 2_688 and design.plan.budget == given.budget
+    # Yosys counts these for the design that the first release made of this plan.
+    assert design.estimate.resources.lut_sites == pytest.approx(45_021, rel=0.03)
+    assert design.estimate.resources.carry4 == pytest.approx(9_703, rel=0.03)

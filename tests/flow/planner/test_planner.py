@@ -40,16 +40,24 @@ def skip_design(skip_model):
 @pytest.mark.parametrize(
     ("name", "interval", "latency"),
     [
-        ("resnet8", 25_000, 38_000),
-        ("kws", 6_500, 9_500),
-        ("vww", 19_000, 45_000),
-        ("ad", 1_000, 4_500),
+        ("resnet8", 18_000, 38_000),
+        ("kws", 4_000, 9_500),
+        ("vww", 9_216, 45_000),
+        ("ad", 400, 4_500),
     ],
 )
 def test_mlperf_tiny_is_planned_within_its_targets(name, interval, latency):
     estimate = plan(shared(f"models/mlperf-tiny/{name}")).estimate
     assert estimate.interval_cycles <= interval
     assert estimate.latency_cycles <= latency
+    assert estimate.resources.lut_sites <= 40_000 and estimate.resources.carry4 <= 7_300
+
+
+def test_a_budget_for_carry_chains_is_kept(skip_model):
+    free = plan(skip_model, lut=9_000, dsp=0, bram36=2).estimate
+    most = int(free.resources.carry4 / 2)
+    held = plan(skip_model, lut=9_000, dsp=0, bram36=2, carry4=most).estimate
+    assert held.resources.carry4 <= most and held.interval_cycles > free.interval_cycles
 
 
 @pytest.mark.slow
@@ -58,7 +66,7 @@ def test_a_larger_budget_is_faster_and_each_is_kept(skip_model):
     for lut, dsp in ((3_000, 0), (3_000, 12), (9_000, 60)):
         estimate = plan(skip_model, lut=lut, dsp=dsp, bram36=2).estimate
         used = estimate.resources
-        assert (used.lut <= lut, used.dsp <= dsp, used.bram36 <= 2) == (True,) * 3
+        assert (used.lut_sites <= lut, used.dsp <= dsp, used.bram36 <= 2) == (True,) * 3
         intervals.append(estimate.interval_cycles)
     assert intervals[0] > intervals[1] > intervals[2]
 
