@@ -27,11 +27,13 @@ _DATA_CHAINS = {"A": "ABD", "B": "BD", "C": "CD", "D": "D"}
 def check(bits: Set[int], module: Netlist, design: Routed, fabric: Fabric) -> dict[str, int]:
     """How many cells of each type were compared. Raises CheckError if one differs."""
     reader = _Reader(bits, module, design, fabric)
-    problems = [
-        f"{name}, a {cell['type']}: {problem}"
-        for name, cell in module["cells"].items()
-        for problem in reader.differences(name, cell)
-    ]
+    problems = []
+    for name, cell in module["cells"].items():
+        try:
+            found = list(reader.differences(name, cell))
+        except CheckError as error:
+            found = [str(error)]
+        problems += [f"{name}, a {cell['type']}: {problem}" for problem in found]
     if problems:
         more = [f"and {len(problems) - _SHOWN:,} more"] * (len(problems) > _SHOWN)
         heading = "The bitstream differs from the netlist, so it was not kept."

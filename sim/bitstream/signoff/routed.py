@@ -25,8 +25,8 @@ class Cell:
     bel: str
     parameters: Mapping[str, str]
     attributes: Mapping[str, str]
-    inputs: dict[str, "Net"] = field(default_factory=dict)
-    outputs: dict[str, "Net"] = field(default_factory=dict)
+    inputs: dict[str, "Net"] = field(default_factory=dict, repr=False)
+    outputs: dict[str, "Net"] = field(default_factory=dict, repr=False)
 
     @property
     def slice_kind(self) -> str | None:
@@ -56,7 +56,7 @@ class Net:
         return self.name in (GROUND, SUPPLY)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Routed:
     cells: Mapping[str, Cell]
     nets: list[Net]

@@ -65,7 +65,7 @@ class _Edge:
     branch: Branch = field(compare=False)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Signal:
     """A cell's output, or all the bits of one of its buses; and what it depends on."""
 

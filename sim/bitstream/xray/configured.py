@@ -69,10 +69,10 @@ class Configured:
             elif source := multiplexer.chosen.get(pattern):
                 drivers.append(_CONSTANTS.get(source) or self.fabric.node(tile, source))
             elif pattern:
-                raise CheckError(f"The bits of {tile.name}.{wire} choose none of its sources.")
+                raise CheckError(f"the bits of {tile.name}.{wire} choose none of its sources")
         if len(drivers) > 1:
             tile, wire = self.fabric.wires(node)[0]
-            raise CheckError(f"Two pips drive {tile.name}.{wire}.")
+            raise CheckError(f"two pips drive {tile.name}.{wire}")
         return drivers[0] if drivers else None
 
     def _multiplexer(self, kind: str, wire: str) -> _Multiplexer:
