@@ -143,9 +143,16 @@ def all_jobs() -> list[Job]:
         _routed("kws"),
         _open("demo", ROOT / "flow" / "demo_model", 1_000, fps=100_000),
         _open("resnet8", MLPERF / "resnet8", 40_000, "simulate"),
-        _open("kws", MLPERF / "kws", 8_000, "simulate", "gates"),
+        _open("kws", MLPERF / "kws", 8_000, "simulate"),
         _open("vww", MLPERF / "vww", 25_000, "simulate"),
         _open("ad", MLPERF / "ad", 1_200, "simulate"),
+        Job(
+            "kws-gates",
+            "gates",
+            MLPERF / "kws",
+            ("--toolchain", "open", "--fps", "500"),
+            ("build", "gates"),
+        ),
         Job(
             "resnet8-large",
             "tiled",

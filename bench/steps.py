@@ -1,5 +1,6 @@
 """The steps of a job. Each runs `nnef-fpga` as a user would, and returns its figures."""
 
+import gzip
 import json
 import os
 import shutil
@@ -17,11 +18,14 @@ import numpy as np
 
 from bench.jobs import ROOT, Job
 from bench.networks import Network, Quantized, Structure
+from nnef_fpga.boards import zynq7000
 from nnef_fpga.flow import run
 from nnef_fpga.flow.folder import implementation
 from nnef_fpga.flow.folder.opened import open_folder
 from nnef_fpga.quant.calibrate.comparison import decibels
 from nnef_fpga.sim.bitstream.gates import replace_rtl
+from nnef_fpga.sim.bitstream.implement import with_processor
+from nnef_fpga.sim.bitstream.route import Work, prepare, synthesize
 from nnef_fpga.sim.tools import cache_dir
 
 Figures = dict[str, Any]
@@ -179,13 +183,11 @@ def bitstream(bench: Bench) -> Figures:
 
 
 def gates(bench: Bench) -> Figures:
-    """As `emulate`, with the netlist of the bitstream in place of the Verilog."""
+    """As `emulate`, with the netlist that nextpnr is given in place of the Verilog."""
     copy = bench.work / "gates"
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(bench.built, copy)
-    if not (netlist := copy / implementation.OPEN_NETLIST).exists():
-        raise StepError("The build has no bitstream.")
-    replace_rtl(copy / "rtl", netlist)
+    replace_rtl(copy / "rtl", _netlist(bench))
     return {"gates_mismatches": _emulate(bench, copy)["emulate_mismatches"]}
 
 
@@ -217,6 +219,18 @@ STEPS: dict[str, Callable[[Bench], Figures]] = {
         hls,
     )
 }
+
+
+def _netlist(bench: Bench) -> bytes:
+    """That of the build's bitstream. Without one it is made alike, and kept for later runs."""
+    if (stored := bench.built / implementation.OPEN_NETLIST).exists():
+        return gzip.decompress(stored.read_bytes())
+    folder = open_folder(bench.built)
+    work = Work(bench.work / f"netlist-{folder.manifest.design_hash}")
+    if not work.prepared.exists():
+        synthesize(with_processor(folder.rtl, folder.manifest.streams_weights), zynq7000.TOP, work)
+    prepare(work, zynq7000.TOP)
+    return work.prepared.read_bytes()
 
 
 def _build(bench: Bench, folder: Path, *more: str) -> Figures:

@@ -23,7 +23,7 @@ from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.target import default_budget
 from nnef_fpga.hw.plan import UNITS, Toolchain
 from nnef_fpga.quant.errors import CheckError, InputError
-from nnef_fpga.sim import sources, tools
+from nnef_fpga.sim import tools
 from nnef_fpga.sim.bitstream import implement, programs, route, vivado
 from nnef_fpga.sim.bitstream.signoff.timing import Path as TimedPath
 
@@ -161,12 +161,7 @@ def _with_open(folder: Folder, progress: Progress) -> tuple[dict[str, Any], tupl
     board, clock_mhz = folder.summary.board, folder.plan.clock_mhz
     programs.die(board.part)
     folder.require_shell("--toolchain open")
-    verilog = sources.verilog(folder.rtl)
-    design = {
-        name: text.decode(errors="replace")
-        for name, text in (verilog | sources.memories(folder.rtl, verilog)).items()
-    }
-    design[f"{zynq7000.TOP}.v"] = zynq7000.top(folder.manifest.streams_weights)
+    design = implement.with_processor(folder.rtl, folder.manifest.streams_weights)
     if beyond := _beyond_open_budget(folder):
         progress(f"This is more than the open tools are known to place: {'; '.join(beyond)}")
     found = programs.require(progress)

@@ -3,7 +3,6 @@
 Simulating that checks synthesis, and all that we do to the netlist before nextpnr has it.
 """
 
-import gzip
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,9 +26,9 @@ _WRITES = {"A": "WEA", "B": "WEBWE"}
 _RESETS = {"A": "RSTRAMARSTRAM", "B": "RSTRAMB"}
 
 
-def replace_rtl(rtl: Path, netlist: Path, progress: tools.Progress = tools.to_stderr) -> None:
-    """Puts the gates of a gzipped netlist in place of the Verilog in `rtl`, a copy of a build's."""
-    modules = json.loads(gzip.decompress(netlist.read_bytes()))["modules"]
+def replace_rtl(rtl: Path, netlist: bytes, progress: tools.Progress = tools.to_stderr) -> None:
+    """Puts the gates of a netlist's JSON in place of the Verilog in `rtl`, a copy of a build's."""
+    modules = json.loads(netlist)["modules"]
     files = verilog(modules[TOP], (rtl / f"{SHELL}.v").read_text("utf-8"), progress)
     for path in rtl.glob("*.v"):
         path.unlink()
@@ -95,11 +94,15 @@ def _value(text: str) -> str:
 
 def _processor(pins: Mapping[str, Sequence[int | str]], ways: Mapping[str, str]) -> Iterator[str]:
     yield f"assign {_bus(pins['FCLKRESETN'][:1])} = aresetn;"
+    # The top level draws the reset out. A processor takes far longer to start, but a harness not.
+    yield "reg [4:0] waited; wire started = waited[4];"
+    yield "always @(posedge aclk) waited <= aresetn ? waited + !started : 0;"
     for pin, bits in pins.items():
         port = f"{_BUSES.get(pin[:7])}_{pin[7:].lower()}"
         if bits and port in ways:
             ends = (port, _bus(bits)) if ways[port] == "output" else (_bus(bits), port)
-            yield "assign {} = {};".format(*ends)
+            held = " && started" * (pin.startswith("MAXI") and pin.endswith(("VALID", "READY")))
+            yield "assign {} = {}{};".format(*ends, held)
 
 
 def _flip_flop(name: str, cell: Cell) -> Iterator[str]:

@@ -118,7 +118,7 @@ def place_and_route(
         *("--freq", f"{clock_mhz:g}", "--timing-allow-fail"),
     ]
     progress("Packing with nextpnr")
-    _prepare(work, top)
+    prepare(work, top)
     files = "--json", work.prepared.name, "--top", top, "--write", work.placed.name
     _nextpnr(programs, [*common, *files, "--pack-only"], work, progress)
     _place(work, fabric or programs.fabric(part), clock_mhz, seed, progress)
@@ -127,7 +127,8 @@ def place_and_route(
     _nextpnr(programs, [*common, *files, *steps], work, progress)
 
 
-def _prepare(work: Work, top: str) -> None:
+def prepare(work: Work, top: str) -> None:
+    """Writes `work.prepared`, which computes what `work.synthesized` does."""
     document = json.loads(work.synthesized.read_bytes())
     module = document["modules"][top]
     module["cells"] = {n: c for n, c in module["cells"].items() if c["type"] != "$scopeinfo"}

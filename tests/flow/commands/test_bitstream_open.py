@@ -1,5 +1,6 @@
 """The demo model, all the way to a bitstream with the open tools."""
 
+import gzip
 import json
 import shutil
 import struct
@@ -84,7 +85,7 @@ def test_deploy_has_what_pynq_and_the_driver_need(demo):
 
 
 def test_its_netlist_simulates_exactly(copy, tmp_path):
-    gates.replace_rtl(copy / "rtl", copy / "open/netlist.json.gz")
+    gates.replace_rtl(copy / "rtl", gzip.decompress((copy / "open/netlist.json.gz").read_bytes()))
     assert "DSP48E1" in (copy / "rtl/nnef_shell.v").read_text()
     with np.load(MODEL / "test.npz") as file:
         digits = file["input"][:20]
