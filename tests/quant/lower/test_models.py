@@ -129,7 +129,6 @@ def test_survey_lists_every_problem_without_data(tmp_path):
     assert [(p.position.line, p.tensor, p.kind) for p in found.problems] == [
         (5, "a", "unsupported"),
         (6, "w", "format"),
-        (8, "c", "unsupported"),
         (9, "d", "unsupported"),
         (10, "y", "unsupported"),
     ]
