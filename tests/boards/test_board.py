@@ -19,9 +19,11 @@ def test_the_built_in_boards():
 
 @pytest.mark.parametrize("board", list_boards(), ids=lambda board: board.name)
 def test_every_clock_divides_the_pll(board):
-    for pll in {"zynq-7000": [1000], "zynq-ultrascale+": [1000, 1500]}[board.family]:
-        for mhz in board.clocks_mhz:
-            assert pll / round(pll / mhz) == pytest.approx(mhz, abs=0.005)
+    """But for two, which each divide only one of the PLLs that an UltraScale+ may boot with."""
+    unmade = {"zynq-7000": {1000: []}, "zynq-ultrascale+": {1000: [300], 1500: [200]}}
+    for pll, wanted in unmade[board.family].items():
+        found = [mhz for mhz in board.clocks_mhz if abs(pll / round(pll / mhz) - mhz) > 0.005]
+        assert found == wanted
 
 
 def test_a_clock_may_be_rounded_but_not_invented():
