@@ -25,6 +25,7 @@ def open_source(request: Request) -> Source:
         inputs = {names[index]: int(index) for index in main.inputs}
         request.require_ports(inputs, [names[index] for index in _made(main)])
         _cut(model, [names.index(name) for name in request.outputs])
+        _refuse_narrow_svdf(model)
         content = _packed(model)
     wanted = inputs | {names[i]: i for i in _made(main) if names[i] in request.names}
 
@@ -65,6 +66,16 @@ def _cut(model: Any, outputs: list[int]) -> None:
                 needed.update(operator.inputs)
                 kept.append(operator)
         main.operators, main.outputs, model.signatureDefs = kept[::-1], outputs, None
+
+
+def _refuse_narrow_svdf(model: Any) -> None:
+    """LiteRT takes such a state for int16, writes past its end, and so crashes the process."""
+    main = model.subgraphs[0]
+    for operator in main.operators or ():
+        code = model.operatorCodes[operator.opcodeIndex]
+        svdf = max(code.builtinCode, code.deprecatedBuiltinCode) == schema.BuiltinOperator.SVDF
+        if svdf and main.tensors[operator.inputs[-1]].type == schema.TensorType.INT8:
+            raise ValueError("only TFLite Micro has an SVDF with an int8 state.")
 
 
 def _packed(model: Any) -> bytes:

@@ -152,6 +152,20 @@ def test_another_model_is_no_source(body, outputs, message, tmp_path):
         flow.compare(tmp_path / "q", samples, source=other)
 
 
+def test_a_model_that_would_crash_litert_is_refused(tmp_path):
+    from tflite_files import Net
+
+    from nnef_fpga.flow.runtimes import Request, litert
+
+    net = Net()
+    x, state = net.input((1, 4), "i1", 0.1), net.tensor((1, 6), "i1", 0.1, isVariable=True)
+    filters = (net.constant(np.ones(shape, "i1"), scale=0.1) for shape in ((2, 4), (2, 3)))
+    y = net.tensor((1, 2), "i1", 0.1, name="y")
+    net.op("SVDF", [x, *filters, -1, state], [y], "SVDF", rank=1)
+    with pytest.raises(flow.InputError, match=r"LiteRT cannot run it.*int8 state"):
+        litert.open_source(Request(net.save(tmp_path), {"t0": (1, 4)}, {"y": (1, 2)}, {"y"}))
+
+
 def test_a_missing_runtime_names_the_extra(monkeypatch, tmp_path):
     case = ONNX_MODELS / "keras-dense"
     flow.quantize(case / "model.onnx", case / "calibration.npz", tmp_path)
