@@ -37,7 +37,8 @@ from accelerator import Accelerator
 (x,) = np.load(sys.argv[1]).values()
 accelerator = Accelerator(".")
 np.save(sys.argv[2], accelerator.predict(x[:4], codes=x.dtype.kind in "iu"))
-json.dump(vars(accelerator.benchmark(4)), open(sys.argv[3], "w"))
+if sys.argv[3:]:
+    json.dump(vars(accelerator.benchmark(4)), open(sys.argv[3], "w"))
 """
 
 
@@ -156,17 +157,11 @@ def emulate(bench: Bench) -> Figures:
 
     The driver's benchmark gives the cycles with the shell and the board's DDR around the design.
     """
-    return _emulate(bench, bench.built)
-
-
-def _emulate(bench: Bench, folder: Path) -> Figures:
-    output, speed = bench.work / "emulated.npy", bench.work / "benchmark.json"
-    output.unlink(missing_ok=True)
-    _command("emulate", folder, "--", "python", "-c", _PREDICT, bench.inputs, output, speed)
-    (wanted,) = run(bench.built, bench.first_input[:4], codes=bench.codes).outputs.values()
+    speed = bench.work / "benchmark.json"
+    mismatches = _emulated_mismatches(bench, bench.built, speed)
     cycles = json.loads(speed.read_text())
     return {
-        "emulate_mismatches": int(np.count_nonzero(np.load(output) != wanted)),
+        "emulate_mismatches": mismatches,
         "shell_interval_cycles": round(cycles["interval_cycles"]),
         "shell_latency_cycles": cycles["shell_latency_cycles"],
     }
@@ -188,7 +183,7 @@ def gates(bench: Bench) -> Figures:
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(bench.built, copy)
     replace_rtl(copy / "rtl", _netlist(bench))
-    return {"gates_mismatches": _emulate(bench, copy)["emulate_mismatches"]}
+    return {"gates_mismatches": _emulated_mismatches(bench, copy)}
 
 
 def hls(bench: Bench) -> Figures:
@@ -219,6 +214,14 @@ STEPS: dict[str, Callable[[Bench], Figures]] = {
         hls,
     )
 }
+
+
+def _emulated_mismatches(bench: Bench, folder: Path, *speed: Path) -> int:
+    output = bench.work / "emulated.npy"
+    output.unlink(missing_ok=True)
+    _command("emulate", folder, "--", "python", "-c", _PREDICT, bench.inputs, output, *speed)
+    (wanted,) = run(bench.built, bench.first_input[:4], codes=bench.codes).outputs.values()
+    return int(np.count_nonzero(np.load(output) != wanted))
 
 
 def _netlist(bench: Bench) -> bytes:
