@@ -1,10 +1,11 @@
 """Formats for the float ends of a quantized model, so that it runs without calibration.
 
 An input takes the format of the quantizer that it leads to. What follows the last quantizer gets
-16 bits over the widest range that it can reach.
+16 bits over the widest range that it can reach, unless that leaves its usual values too few codes.
 """
 
 from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -25,7 +26,13 @@ BITS = 16
 
 _PRODUCTS = (g.Conv, g.Deconv, g.MatMul)
 _MOVES = (g.Reshape, g.Transpose, g.Slice, g.Tile, g.Concat, g.Pad)
+_OPAQUE = (g.Custom, g.Unsupported, g.Gather)
 _CLAMPED_AFFINE = ("copy", "neg", "add", "sub", "mul", "div", "min", "max")
+_STEEP = ("exp", "rcp", "div", "pow", "sinh", "cosh", "tan")
+_PROBES = 8
+_LEAST_USUAL_STEPS = 32
+_PART_RATIO = 32
+"""Parts of a joined output that differ so much in size, as boxes and scores do, get two scales."""
 
 
 def with_formatted_ends(graph: g.Graph) -> g.Graph:
@@ -167,7 +174,7 @@ def _before(
 
 
 def _with_tail_formats(graph: g.Graph, nodes: list[g.Node]) -> g.Graph:
-    """Formats the outputs, each softmax, and each sum of products that a function then reads."""
+    """Formats the outputs, their joins, each softmax, and each sum that a function then reads."""
     tensors, makers = dict(graph.tensors), {node.output: node for node in nodes}
     wanted = [
         name
@@ -175,7 +182,8 @@ def _with_tail_formats(graph: g.Graph, nodes: list[g.Node]) -> g.Graph:
         if not ports.inherited_format(graph, makers, name)
         and not ports.whole_range(graph, makers, name)
     ]
-    tail = set(wanted)
+    tail, joins = set(wanted), _joins(graph, nodes, wanted)
+    wanted += joins
     for node in reversed(nodes):
         if node.output in tail and tensors[node.output].format is None:
             tail.update(node.inputs)
@@ -213,8 +221,81 @@ def _with_tail_formats(graph: g.Graph, nodes: list[g.Node]) -> g.Graph:
     for name in wanted:
         found = bounds.get(name)
         if found is not None and name not in fixed and np.abs(found).max() < 2.0**100:
-            tensors[name] = _formatted(tensors[name], _spanning(found[0].min(), found[1].max()))
+            tensors[name] = replace(tensors[name], format=_holding(found, name in joins))
+    computed = [node for node in nodes if node.output in bounds]
+    if any(_is_steep(node, fixed) for node in computed) and _is_coarse(tensors, computed, states):
+        return graph
     return replace(graph, tensors=tensors)
+
+
+def _joins(graph: g.Graph, nodes: list[g.Node], outputs: Iterable[str]) -> list[str]:
+    """The concatenations without a format that only moves part from `outputs`, and those moves."""
+    reached, moves = set(outputs), list[g.Node]()
+    for node in reversed(nodes):
+        moving = isinstance(node.operation, g.Reshape | g.Transpose | g.Concat)
+        bare = node.output in reached and graph.tensors[node.output].format is None
+        if bare and (moving or node.operation == g.Elementwise("copy")):
+            reached.update(node.inputs)
+            moves.append(node)
+    joins: list[str] = []
+    for node in reversed(moves):
+        if isinstance(node.operation, g.Concat) or node.inputs[0] in joins:
+            joins.append(node.output)
+    return joins
+
+
+def _holding(bounds: Interval, joined: bool) -> ZeroPoint:
+    """The format for these bounds. If `joined`, far smaller indices of an axis get their own."""
+    low, high = bounds[0][0], bounds[1][0]
+    whole, size = _spanning(low.min(), high.max()), np.maximum(-low, high)
+    small, widest = np.zeros((1,) * size.ndim, bool), _PART_RATIO
+    for axis in range(size.ndim if joined else 0):
+        sizes = size.max(tuple(other for other in range(size.ndim) if other != axis), keepdims=True)
+        steps = np.unique(sizes[sizes > 0])
+        gaps = steps[1:] / steps[:-1]
+        if gaps.size and gaps.max() > widest:
+            small, widest = sizes <= steps[gaps.argmax()], gaps.max()
+    least = low.min(where=small, initial=0)
+    part = _spanning(least, high.max(where=small, initial=0))
+    # A power of two between the scales keeps the integers of a later join narrow.
+    scale = whole.scale * np.exp2(np.ceil(np.log2(part.scale / whole.scale)))
+    return replace(
+        whole,
+        scale=np.where(small, scale, whole.scale),
+        zero_point=np.where(small, round(-least / scale) - 2 ** (BITS - 1), whole.zero_point),
+    )
+
+
+def _is_steep(node: g.Node, fixed: Container[str]) -> bool:
+    """Whether the node's bounds may lie far beyond any value that it really gives."""
+    operation = node.operation
+    if not isinstance(operation, g.Elementwise) or operation.function not in _STEEP:
+        return False
+    return node.inputs[-1] not in fixed if operation.function == "div" else node.output not in fixed
+
+
+def _is_coarse(tensors: Mapping[str, g.Tensor], nodes: list[g.Node], states: set[str]) -> bool:
+    """Whether, from random codes, a result of `nodes` mostly falls within a few steps of zero.
+
+    A normalization by `max(norm, 1e-12)` has bounds of 1e12, and would give nothing but zeros.
+    """
+    random, values = np.random.default_rng(0), dict[str, Reals]()
+    for node in nodes:
+        for tensor in (tensors[name] for name in node.inputs if name not in values):
+            if tensor.constant and tensor.name not in states:
+                values[tensor.name] = real.constant(tensor)[None]
+            elif tensor.format is not None:
+                low, high = _ends(tensor.format, len(tensor.shape))
+                values[tensor.name] = random.uniform(low, high, (_PROBES, *tensor.shape))
+        if not values.keys() >= set(node.inputs) or isinstance(node.operation, _OPAQUE):
+            continue
+        result, operands = tensors[node.output], [values[name] for name in node.inputs]
+        found = values[result.name] = real.apply(node, result.shape, *operands)
+        if isinstance(result.format, ZeroPoint) and not isinstance(node.operation, g.Softmax):
+            usual = (np.abs(found) / result.format.scale)[found != 0]
+            if usual.size and np.median(usual) < _LEAST_USUAL_STEPS:
+                return True
+    return False
 
 
 def _bounds(node: g.Node, shape: g.Shape, given: list[Interval | None]) -> Interval | None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_text import MODELS, save
+from onnx_text import MODELS, decibels, in_float, save
 
 from nnef_fpga import flow
 from nnef_fpga.boards.driver import Codec
@@ -37,6 +37,59 @@ def test_a_float_tail_holds_every_value_that_it_can_reach(tmp_path, after, funct
     expected = function(x @ CODES / 32)
     found = flow.run(layer(tmp_path, after=after), x).outputs["y"]
     assert np.abs(found - expected).max() < 1e-3 * np.abs(expected).max()
+
+
+def quantized_ends(folder, tail, step=1 / 32):
+    """A float tail after an int8 tensor `d`."""
+    body = f"q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) {tail}"
+    text = f"g (float[1,6,4] x) => (float[] y) {{ {body} }}"
+    return save(folder, text, s=step, z=np.int8(0), tiny=1e-12, one=1.0, side=640.0, last=[2])
+
+
+@pytest.mark.parametrize(
+    ("tail", "step"),
+    [
+        ("n = ReduceL2<axes = [2]>(d) k = Max(n, tiny) y = Div(d, k)", 1 / 32),
+        ("a = Abs(d) n = ReduceSum(a, last) k = Add(n, tiny) y = Div(d, k)", 1 / 32),
+        ("e = Exp(d) n = ReduceSum(e, last) y = Div(e, n)", 1 / 16),
+        ("y = Exp(d)", 1 / 8),
+    ],
+)
+def test_a_tail_whose_bounds_are_far_too_wide_is_left_to_calibration(tmp_path, tail, step):
+    path = quantized_ends(tmp_path, tail, step)
+    x = RANDOM.integers(-20, 20, (40, 1, 6, 4)) * step
+    with pytest.raises(flow.InputError, match="quantize"):
+        flow.run(path, x)
+    found = flow.run(flow.quantize(path, x, tmp_path / "q"), x).outputs["y"]
+    assert decibels(found, in_float(path, x)) > 22
+
+
+@pytest.mark.parametrize(
+    "tail", ["y = Exp(d)", "n = Neg(d) e = Exp(n) a = Add(e, one) y = Div(one, a)"]
+)
+def test_a_steep_tail_whose_bounds_are_near_needs_no_calibration(tmp_path, tail):
+    assert readers.read(quantized_ends(tmp_path, tail)).tensors["y"].format
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        "y = Concat<axis = 2>(boxes, scores)",
+        "y = Concat<axis = 1>(boxes, scores)",
+        "j = Concat<axis = 2>(boxes, scores) y = Transpose<perm = [0, 2, 1]>(j)",
+        """j = Concat<axis = 2>(boxes, scores) wide = Mul(d, side) t = Tanh(d)
+        k = Concat<axis = 2>(wide, t) y = Concat<axis = 1>(j, k)""",
+    ],
+)
+def test_a_tail_that_joins_boxes_with_scores_keeps_both(tmp_path, join):
+    path = quantized_ends(tmp_path, f"scores = Sigmoid(d) boxes = Mul(scores, side) {join}")
+    x = RANDOM.integers(-128, 128, (8, 6, 4)) / 32
+    scores = 1 / (1 + np.exp(-x))
+    found = flow.run(path, x).outputs["y"]
+    assert np.array_equal(flow.run(flow.convert(path, tmp_path / "n"), x).outputs["y"], found)
+    found = found.transpose(0, 2, 1) if "Transpose" in join else found
+    boxes, ours = np.split(found[:, :6], 2, 2) if "= 2" in join else np.split(found, 2, 1)
+    assert np.abs(ours - scores).max() < 1e-4 and np.abs(boxes - 640 * scores).max() < 0.1
 
 
 def test_an_input_that_is_normalized_by_channel_gets_16_bits_over_what_counts(tmp_path):
