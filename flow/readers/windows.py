@@ -5,12 +5,15 @@ from dataclasses import replace
 from typing import Literal
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Malformed, Operand, check_shape
+from nnef_fpga.flow.readers.builder import Builder, Handle, Malformed, Operand, check_shape
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.graph import Border, Shape, Sliding
 
 Padding = Sequence[Sequence[int]] | Literal["valid", "same", "same-lower"]
 """Pairs, or a rule. `same` puts the odd item at the end, and `same-lower` at the start."""
+
+_BELOW_ALL = -3e38
+"""Exporters pad a max pool's input with the least float32, or with minus infinity."""
 
 
 def sliding(
@@ -115,7 +118,29 @@ def pool(
         ((0, 0),) * lead + window.padding,
         window.border,
     )
+    if function == "max" and window.border == "ignore" and isinstance(x, Handle):
+        x, whole = _with_own_padding(b, x, whole)
     return b.emit(ir.Pool(function, whole), [x], positions(whole, x.shape))
+
+
+def _with_own_padding(b: Builder, x: Handle, window: Sliding) -> tuple[Operand, Sliding]:
+    """Moves a padding that can never be the maximum into the window, since no format holds it."""
+    padded, order = x, tuple(range(x.ndim))
+    while padded.format is None and isinstance(padded.operation, ir.Transpose):
+        padded, order = padded.inputs[0], tuple(padded.operation.axes[axis] for axis in order)
+    pad = padded.operation
+    if padded.format or not isinstance(pad, ir.Pad) or pad.border != "constant":
+        return x, window
+    pairs = tuple(
+        (own[0] + pad.padding[axis][0], own[1] + pad.padding[axis][1])
+        for own, axis in zip(window.padding, order, strict=True)
+    )
+    # Each window must still hold an item of the input.
+    reached = all(max(pair) < size for pair, size in zip(pairs, window.size, strict=True))
+    crops = min(map(min, (*pad.padding, *window.padding))) < 0
+    if pad.value > _BELOW_ALL or crops or not reached or max(window.dilation) > 1:
+        return x, window
+    return ops.transpose(b, padded.inputs[0], order), replace(window, padding=pairs)
 
 
 def _mismatch(x: Operand, filter: Operand, groups: int) -> Malformed:

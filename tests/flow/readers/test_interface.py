@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from cases import arrays
 from command_line import cli, cli_json
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx_text import decibels, in_float, save
 from tflite_files import Net, litert
 
 from nnef_fpga import flow
@@ -182,3 +184,25 @@ def test_a_float_variable_between_quantizers_needs_no_calibration(tmp_path):
     net.op("SUB", [x, before], [net.tensor(name="y", **CODES)], "Sub")
     path, x = net.save(tmp_path), samples(5, 4)
     assert np.array_equal(flow.run(path, x).outputs["y"], litert(path, {"x": x})["y"][:, 0])
+
+
+@pytest.mark.parametrize("least", [-np.inf, np.finfo("f4").min])
+@pytest.mark.parametrize("format", ["onnx", "tflite"])
+def test_a_max_pool_that_is_padded_with_the_least_float_can_be_quantized(tmp_path, format, least):
+    x = np.random.default_rng(0).normal(size=(12, 1, 6, 6, 6))
+    if format == "onnx":
+        body = """p = Pad(x, pads, least)
+            y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [0, 1, 0, 0]>(p)"""
+        text = f"g (float[1,6,6,6] x) => (float[] y) {{ {body} }}"
+        path = save(tmp_path, text, pads=[0, 0, 1, 0, 0, 0, 2, 1], least=float(least))
+        padded = np.pad(x, [(0, 0)] * 3 + [(1, 2), (1, 1)], constant_values=least)
+        wanted = sliding_window_view(padded, (3, 3), (3, 4))[..., ::2, ::2, :, :].max((5, 6))
+    else:
+        net, pairs = Net(), [[0, 0], [1, 2], [0, 1], [0, 0]]
+        padded = net.op("PADV2", [net.input((1, 6, 6, 6), name="x"), pairs, np.float32(least)])
+        window = dict(padding=1, strideH=2, strideW=2, filterHeight=3, filterWidth=3)
+        net.op("MAX_POOL_2D", [padded], [net.tensor(name="y")], "Pool2D", **window)
+        path = net.save(tmp_path)
+        wanted = litert(path, {"x": x})["y"]
+    assert np.allclose(in_float(path, x).reshape(wanted.shape), wanted)
+    assert decibels(flow.run(flow.quantize(path, x, tmp_path / "q"), x).outputs["y"], wanted) > 30
