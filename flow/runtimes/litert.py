@@ -59,21 +59,41 @@ def _made(subgraph: Any) -> list[int]:
 def _cut(model: Any, outputs: list[int]) -> None:
     """Drops the operators that no output needs, such as a custom one that LiteRT lacks."""
     main = model.subgraphs[0]
-    if set(outputs) != set(main.outputs):
-        needed, kept = set(outputs), []
-        for operator in reversed(main.operators):
-            if needed.intersection(operator.outputs):
+    if set(outputs) == set(main.outputs):
+        return
+    handles = {
+        operator.outputs[0]: operator.builtinOptions.sharedName
+        for operator in main.operators
+        if _kind(model, operator) == schema.BuiltinOperator.VAR_HANDLE
+    }
+    needed, kept, before = set(outputs), set[int](), -1
+    while len(kept) > before:  # An assignment comes after the reading that makes it needed.
+        before = len(kept)
+        variables = {name for index, name in handles.items() if index in needed}
+        for number, operator in reversed(list(enumerate(main.operators))):
+            kind = _kind(model, operator)
+            assigns = kind == schema.BuiltinOperator.ASSIGN_VARIABLE
+            if (
+                kind == schema.BuiltinOperator.CALL_ONCE
+                or (assigns and handles.get(operator.inputs[0]) in variables)
+                or needed.intersection(operator.outputs)
+            ):
                 needed.update(operator.inputs)
-                kept.append(operator)
-        main.operators, main.outputs, model.signatureDefs = kept[::-1], outputs, None
+                kept.add(number)
+    main.operators = [main.operators[number] for number in sorted(kept)]
+    main.outputs, model.signatureDefs = outputs, None
+
+
+def _kind(model: Any, operator: Any) -> int:
+    code = model.operatorCodes[operator.opcodeIndex]
+    return int(max(code.builtinCode, code.deprecatedBuiltinCode))
 
 
 def _refuse_narrow_svdf(model: Any) -> None:
     """LiteRT takes such a state for int16, writes past its end, and so crashes the process."""
     main = model.subgraphs[0]
     for operator in main.operators or ():
-        code = model.operatorCodes[operator.opcodeIndex]
-        svdf = max(code.builtinCode, code.deprecatedBuiltinCode) == schema.BuiltinOperator.SVDF
+        svdf = _kind(model, operator) == schema.BuiltinOperator.SVDF
         if svdf and main.tensors[operator.inputs[-1]].type == schema.TensorType.INT8:
             raise ValueError("only TFLite Micro has an SVDF with an int8 state.")
 

@@ -1,6 +1,6 @@
 """An ONNX model in ONNX Runtime without optimizations or, with QONNX's operators, in `qonnx`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-from nnef_fpga.flow.readers.onnx import storage
+from nnef_fpga.flow.readers.onnx import storage, walk
 from nnef_fpga.flow.runtimes.source import Request, Source, Trace, blaming
 from nnef_fpga.quant.formats import Reals
 from nnef_fpga.quant.graph import Shape
@@ -37,6 +37,9 @@ def open_source(request: Request) -> Source:
     is_qonnx = any(node.op_type in _QONNX for node in nodes)
     runtime = "qonnx" if is_qonnx else "ONNX Runtime"
     with blaming(request.path, runtime):
+        for tensor in model.graph.initializer:
+            for entry in tensor.external_data:  # A model from Windows has its separator.
+                entry.value = entry.value.replace("\\", "/")
         onnx.load_external_data_for_model(model, str(request.path.parent))
         # The runtime infers all shapes again, from those of the inputs.
         for field in ("node", "output", "value_info"):
@@ -57,20 +60,13 @@ def open_source(request: Request) -> Source:
 
 
 def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    """Copies of the nodes that the outputs need."""
+    """Copies of the nodes that the outputs need, each after those that it reads."""
     needed, kept = set(outputs), []
-    for node in reversed(nodes):
+    for _, node in reversed(list(walk._in_order(nodes))):
         if needed.intersection(node.output):
-            needed.update(_read_by(node))
+            needed.update(filter(None, walk._reads(node)))
             kept.append(onnx.NodeProto.FromString(node.SerializeToString()))
     return kept[::-1]
-
-
-def _read_by(node: onnx.NodeProto) -> Iterator[str]:
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _read_by(inner)
 
 
 def _items(reals: Reals, kind: np.dtype[Any]) -> NDArray[Any]:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnx_text
 import pytest
 from cases import FAULTS, arrays, shared
 from command_line import SMALL, cli, cli_json
@@ -164,6 +166,57 @@ def test_a_model_that_would_crash_litert_is_refused(tmp_path):
     net.op("SVDF", [x, *filters, -1, state], [y], "SVDF", rank=1)
     with pytest.raises(flow.InputError, match=r"LiteRT cannot run it.*int8 state"):
         litert.open_source(Request(net.save(tmp_path), {"t0": (1, 4)}, {"y": (1, 2)}, {"y"}))
+
+
+def test_a_source_that_is_cut_short_keeps_the_variables_that_it_needs(tmp_path):
+    from tflite_files import Net
+
+    net, codes = Net(), {"dtype": "i1", "scale": 0.125}
+    start = Net(net.model)
+
+    def handle(graph, name):
+        made = [graph.tensor(dtype="RESOURCE")]
+        return graph.op("VAR_HANDLE", [], made, "VarHandle", sharedName=name)
+
+    def read(name):
+        floats = net.op("READ_VARIABLE", [handle(net, name)], [net.tensor((1, 4))])
+        return net.op("QUANTIZE", [floats], [net.tensor(**codes)])
+
+    for name in "abc":
+        start.op("ASSIGN_VARIABLE", [handle(start, name), np.ones((1, 4), "f4")], [])
+    start.graph.outputs = []
+    net.op("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=start.index)
+    x, last, older = net.input((1, 4), name="x", **codes), read("a"), read("b")
+    for name, value in (("a", x), ("b", last)):
+        net.op("ASSIGN_VARIABLE", [handle(net, name), net.op("DEQUANTIZE", [value])], [])
+    y = net.op("SUB", [x, older], [net.tensor(name="y", **codes)], "Sub")
+    net.op("ASSIGN_VARIABLE", [handle(net, "c"), net.op("Unknown", [y])], [])
+    samples = np.random.default_rng(0).integers(-20, 20, (6, 4)) / 8
+    result = flow.compare(net.save(tmp_path), samples, until=["y"])
+    assert result.departure is None and result.outputs[0].largest_error == 0
+
+
+@pytest.mark.parametrize("oddity", ["order", "branch", "separator"])
+def test_an_onnx_file_that_is_read_can_also_be_compared(tmp_path, oddity):
+    pytest.importorskip("onnxruntime")
+    nodes = ["p = MatMul(x, w)", "t = Tanh(p)", "y = Relu(t)"]
+    if oddity == "branch":
+        branch = "() => (float[1,4] r) { r = Relu(t) }"
+        nodes[2] = f"y = If<then_branch = a {branch}, else_branch = b {branch}>(yes)"
+    body = " ".join(nodes[::-1] if oddity == "order" else nodes)
+    random = np.random.default_rng(0)
+    text = f"g (float[1,4] x) => (float[1,4] y) {{ {body} }}"
+    source = onnx_text.model(text, w=random.normal(size=(4, 4)), yes=True)
+    if oddity == "separator":
+        weights = source.graph.initializer[0]
+        (tmp_path / "data").mkdir()
+        (tmp_path / "data/w.bin").write_bytes(weights.raw_data)
+        onnx.external_data_helper.set_external_data(weights, "data\\w.bin")
+        weights.ClearField("raw_data")
+    path, samples = tmp_path / "model.onnx", random.normal(size=(20, 4))
+    path.write_bytes(source.SerializeToString())
+    result = flow.compare(flow.quantize(path, samples, tmp_path / "q"), samples, source=path)
+    assert result.departure is None and result.outputs[0].signal_to_error_db > 22
 
 
 def test_a_missing_runtime_names_the_extra(monkeypatch, tmp_path):
