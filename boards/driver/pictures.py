@@ -20,6 +20,7 @@ PerChannel = float | Sequence[float] | str
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _MODES = {1: "L", 3: "RGB"}
 _WHITE = 255
+_LEAST_PIXEL_RANGE = 16
 _BILINEAR = getattr(Image, "Resampling", Image).BILINEAR
 
 
@@ -100,7 +101,9 @@ def _scaling(
     if (divisor <= 0).any():
         raise PictureError(f"{flag}std must be above 0, not {_text(divisor)}.")
     # PyTorch states both for pixels of 0 to 1, where neither can exceed 1; TensorFlow for 0 to 255.
-    as_they_are = usual == ((0,), (1,)) and not offset.any() and (divisor == 1).all()
+    # 0 and 1 are the one way to ask for plain pixels, unless the format is for 0 to 1.
+    for_fractions = reals is not None and reals[1] < _LEAST_PIXEL_RANGE
+    as_they_are = not for_fractions and not offset.any() and (divisor == 1).all()
     if as_they_are or max(np.abs(offset).max(), divisor.max()) > 1:
         return offset, divisor
     return offset * _WHITE, divisor * _WHITE
