@@ -190,7 +190,7 @@ def all_jobs() -> list[Job]:
             "full-hd", "scale", networks.FULL_HD, steps=("build",), limits={"build_megabytes": 1500}
         ),
         *(
-            Job(f"chain-{n}", "scale", networks.chain(n), (), ("build",), "zcu104")
+            Job(f"chain-{n}", "scale", networks.chain(n), ("--fps", "1000"), ("build",), "zcu104")
             for n in (125, 500)
         ),
         *(Job(f"{case.parent.name}/{case.name}", "conformance", case) for case in cases),

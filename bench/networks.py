@@ -80,10 +80,14 @@ class Structure:
 
 
 def chain(length: int) -> Quantized:
-    """Additions that all read the input, each one layer later than the last."""
+    """Additions that all read the input, each one layer later than the last.
+
+    A convolution at the end sets a slow pace. At full rate the FIFOs would outgrow every part.
+    """
     sums = ["image", *(f"sum{n}" for n in range(length))]
     body = "".join(f"{after} = add({before}, image);\n" for before, after in pairwise(sums))
-    return Quantized(Network(shape=(4, 8, 8), outputs=sums[-1], filters={}, body=body))
+    body += f"result = conv({sums[-1]}, w);\n"
+    return Quantized(Network(shape=(4, 8, 8), outputs="result", filters={"w": (4, 4)}, body=body))
 
 
 FULL_HD = Quantized(

@@ -67,6 +67,7 @@ class Search:
         self._circuits = {name: catalogue.circuit for name, catalogue in catalogues.items()}
         self._catalogues, self._budget = catalogues, budget
         self._ddr, self._streaming = ddr, streaming
+        self._placed: dict[tuple[Fold, ...], Fit] = {}
         self._options: dict[int, dict[Hashable, list[Option]]] = {}
         # What the options' own costs leave out, which is learnt by trying: FIFOs, mostly.
         self._reserve = overhead_resources(int(streaming))
@@ -260,6 +261,13 @@ class Search:
         return fit
 
     def _place(self, folds: Mapping[str, Fold]) -> Fit:
+        """Holding more back often leads to the same folds again."""
+        key = tuple(folds.values())
+        if key not in self._placed:
+            self._placed[key] = self._place_anew(folds)
+        return self._placed[key]
+
+    def _place_anew(self, folds: Mapping[str, Fold]) -> Fit:
         """Sizes the buffers for these folds, and chooses anew where memories and products go."""
         around = (own.resources_without_fifos for own in links(self._circuits, folds).values())
         fixed = sum(around, shared_resources(folds))
