@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from nnef_fpga.quant.graph import Border, Sliding
 from nnef_fpga.quant.lower.values import layout
-from nnef_fpga.quant.lower.values.builder import Builder
+from nnef_fpga.quant.lower.values.builder import Builder, check_narrow
 from nnef_fpga.quant.lower.values.carrying import carry, carry_with_fill
-from nnef_fpga.quant.lower.values.expression import Expression, Ramp
+from nnef_fpga.quant.lower.values.expression import Expression, Ramp, streams
 from nnef_fpga.quant.lower.values.layout import Index
 from nnef_fpga.quant.lower.values.problems import Refusal
 from nnef_fpga.quant.lower.values.rationals import nearest, spread
@@ -54,6 +54,7 @@ class Sweep:
         return max(max(pair) for pair in self.margins()) > 0
 
     def arranged(self, builder: Builder, channels: Index) -> Expression:
+        check_narrow(streams(self.value.expression))
         return arrange(builder, self.value, self.planes[..., channels])
 
     def carried(self, builder: Builder, channels: Index) -> tuple[Ramp, Ints]:

@@ -1,6 +1,6 @@
 """Collects layers as the graph is walked. Names, fusion and dead layers are settled afterwards."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -33,6 +33,12 @@ def is_wide(stream: Stream) -> bool:
     return magnitude(stream) >= ACCUMULATOR_LIMIT
 
 
+def check_narrow(streams: Iterable[Stream]) -> None:
+    """Refuses streams that no layer can read."""
+    if any(map(is_wide, streams)):
+        raise NeedsFormat
+
+
 class Builder:
     """The network so far. Its streams have provisional names."""
 
@@ -53,8 +59,7 @@ class Builder:
         return Stream(name, height, width, channels, int(low), int(high))
 
     def add(self, layer: Layer) -> Stream:
-        if any(is_wide(stream) for stream in layer.inputs):
-            raise NeedsFormat
+        check_narrow(layer.inputs)
         self.layers[layer.name] = layer
         return layer.output
 
@@ -76,6 +81,7 @@ class Builder:
         self, kind: type[Layer], inputs: Sequence[Stream], frame: Sequence[int], **fields: Any
     ) -> Stream:
         """Adds a layer that sends its accumulators as they are."""
+        check_narrow(inputs)
         output = self.stream(kind.__name__.lower(), frame, 0, 0)
         layer = kind(tuple(inputs), output, **fields, **{"rounding": None})
         low, high = accumulator_bounds(layer)

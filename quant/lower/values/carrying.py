@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from nnef_fpga.quant.lower.values import expression as ex
-from nnef_fpga.quant.lower.values.builder import Builder
+from nnef_fpga.quant.lower.values.builder import Builder, check_narrow
 from nnef_fpga.quant.lower.values.expression import Expression, Ramp
 from nnef_fpga.quant.lower.values.grid import Grid
 from nnef_fpga.quant.lower.values.problems import NeedsFormat
@@ -91,6 +91,7 @@ def _landmarks(expression: Expression) -> list[Column]:
 def carry_with_fill(builder: Builder, expression: Expression, real: Fraction) -> tuple[Ramp, Ints]:
     """The value carried, and each channel's code for `real`, which lies in the stream's range."""
     ramp = carry(builder, expression, whole=real)
+    check_narrow([ramp.stream])
     fill, source = ramp.code_of(real) // 1, ramp.stream
     low, high = min(source.low, *fill), max(source.high, *fill)
     if (low, high) != (source.low, source.high):

@@ -85,6 +85,20 @@ def test_graphs_with_min_max_formats_are_exact(rng):
     check(random_case(rng, steps=[*STEPS, convolution], sketch=MinMaxSketch))
 
 
+@pytest.mark.parametrize("step", STEPS, ids=lambda step: step.__name__)
+def test_whatever_reads_an_unformatted_min_max_sum_is_exact_or_asks_for_a_format(step):
+    for seed in range(5):
+        s = MinMaxSketch(random.Random(seed))
+        x = s.input((1, 2, 3, 3), min_max(-1.37, 2.1, 8))
+        weights = s.constant((2, 2, 3, 3), format=min_max(-1.1, 1.63, 8))
+        sums = s.node(g.Conv(SAME, 1), [x, weights], (1, 2, 3, 3), inner=True)
+        y = step(s, sums) or sums
+        try:
+            check(s.case([s.call("copy", y)]))
+        except InputError as error:
+            assert "no format" in str(error)
+
+
 @pytest.mark.parametrize("function", ["copy", "abs", "tanh"])
 @pytest.mark.parametrize(("bits", "least"), [(2, -1.37), (8, -1.37), (8, -1e-6), (8, 0.3)])
 def test_zero_points_between_codes_are_exact_in_filters_and_padding(bits, least, function):
