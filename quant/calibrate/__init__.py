@@ -3,7 +3,7 @@
 `placement` says which tensors need a format, `observation` what they hold, and `choices` what each
 format is at a given width. `widening` picks the widths, by the errors that `comparison` measures.
 
-May import: quant, quant.real, quant.lower.values.
+May import: quant, quant.real, quant.lower, quant.lower.values.
 """
 
 from collections.abc import Callable, Mapping

@@ -14,6 +14,8 @@ from nnef_fpga.quant.calibrate.compensation import Moments, compensable, moments
 from nnef_fpga.quant.calibrate.residuals import hidden_terms
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
+from nnef_fpga.quant.lower.structure import Structure
+from nnef_fpga.quant.lower.values.functions import DOMAINS
 
 _BINS = 2048
 _FOLDS = 4
@@ -86,7 +88,7 @@ def observe(
     filters, terms = compensable(graph), hidden_terms(graph)
     pairs: dict[str, dict[int, Moments]] = {product.weights: {} for product in filters.values()}
     end = 0
-    for values in real.batches(graph, samples):
+    for values in real.batches(graph, samples, settle=_refusing_undefined(graph, names)):
         progress(f"Calibrating: {end} of {count} samples")
         start, end = end, end + len(values[graph.inputs[0]])
         for name in names:
@@ -120,6 +122,29 @@ def observe(
         if (kept := [each for fold, each in sums.items() if fold != held])
     }
     return Observations(folds == held, setting, extremes, profiles, means, totals)
+
+
+def _refusing_undefined(graph: g.Graph, names: Sequence[str]) -> Callable[[g.Tensor, Reals], Reals]:
+    """Rounds each tensor, but refuses one that has or needs a format, and has no value."""
+    makers, coded = {node.output: node for node in graph.nodes}, {*names, *graph.outputs}
+    causes: dict[str, str | None] = {}
+
+    def settle(tensor: g.Tensor, values: Reals) -> Reals:
+        node, cause = makers.get(tensor.name), None
+        if node is not None:
+            own = isinstance(op := node.operation, g.Elementwise) and DOMAINS.get(op.function)
+            cause = next(filter(None, [*map(causes.get, node.inputs), own]), None)
+        causes[tensor.name] = cause if cause and np.isnan(values).any() else None
+        if causes[tensor.name] and (tensor.format or tensor.name in coded):
+            raise InputError(
+                f"{tensor.position}: {Structure(graph, graph.outputs).label(tensor.name)} is "
+                f"undefined on the calibration samples: it takes {cause}. Check that they are "
+                "scaled as the model expects, or keep the argument within the function's domain, "
+                "for example with max or clamp."
+            )
+        return real.rounded(tensor, values)
+
+    return settle
 
 
 def _extremes(x: Reals, axes: Sequence[int]) -> Reals:

@@ -1,5 +1,8 @@
 """A result without a value is refused, by its tensor and its cause."""
 
+from contextlib import nullcontext
+from itertools import count
+
 import numpy as np
 import pytest
 from cases import FAULTS
@@ -7,6 +10,7 @@ from command_line import cli
 from nnef_text import INT8, model
 
 from nnef_fpga import flow
+from nnef_fpga.quant.lower.values import expression
 
 FORMATS = {"x": INT8.format(1 / 32), "y": INT8.format(1 / 16)}
 WIDE = "zero_point_linear_quantize(zero_point = 0, scale = 1e-6, bits = 24, signed = true, symmetric = false)"  # noqa: E501
@@ -67,6 +71,40 @@ def test_constants_without_a_value_are_refused_for_any_input(tmp_path, formula, 
     body = f"v = variable(shape = [1, 4], label = 'v');\ny = {formula};"
     with pytest.raises(flow.InputError, match=cause):
         run(tmp_path, body, np.ones((1, 4)), tensors={"v": np.float32([[1, 0, -1, 2]])})
+
+
+@pytest.mark.parametrize("formula", ["x / relu(x)", "x / -relu(x)", "(x - 9.0) / (x - x)"])
+def test_a_stretch_of_infinite_quotients_is_not_tried_code_by_code(tmp_path, monkeypatch, formula):
+    samples, body = [[1, 3, -1, -2]], f"y = {formula};"
+    narrow = run(tmp_path, body, samples)
+    calls, evaluate = count(), expression.evaluate
+
+    def counted(*arguments):
+        assert next(calls) < 1000
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(expression, "evaluate", counted)
+    assert (run(tmp_path, body, samples, formats=FORMATS | {"x": WIDE}) == narrow).all()
+
+
+@pytest.mark.parametrize("formats", [{}, FORMATS], ids=["float", "quantized"])
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [
+        ("relu(sqrt(x)) + 1.0", "root of a negative"),
+        ("log(x + 0.5)", "logarithm of a negative"),
+        ("relu(x) / 0.0", "zero divided by zero"),
+        ("select(x > 0.0, sqrt(x), 0.0)", None),
+    ],
+)
+def test_quantize_names_the_cause(tmp_path, formats, formula, cause):
+    folder = model(tmp_path / "m", f"y = {formula};", formats=formats)
+    samples = np.random.default_rng(0).normal(size=(40, 4))
+    with (
+        pytest.raises(flow.InputError, match=f"y is undefined.*{cause}") if cause else nullcontext()
+    ):
+        flow.quantize(folder, samples, tmp_path / "q", bits=8)
+    assert (tmp_path / "q").exists() == (not cause)
 
 
 @pytest.mark.slow

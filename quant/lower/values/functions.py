@@ -125,7 +125,10 @@ def _magnitude(x: Interval) -> Interval:
 
 
 def _quotient(x: Interval, y: Interval) -> Interval:
-    return _unless(_holds_zero(y), _corners(np.divide, x, y))
+    # Over a divisor that is zero throughout, as after a ReLU, it is the infinity of the sign of x.
+    infinite = (y[0] == 0) & (y[1] == 0) & ~_holds_zero(x)
+    divisor = np.where(infinite, 0.0, y[0]), np.where(infinite, 0.0, y[1])  # Never -0.
+    return _unless(_holds_zero(y) & ~infinite, _corners(np.divide, x, divisor))
 
 
 def _power_bounds(x: Interval, y: Interval) -> Interval:
