@@ -1,6 +1,6 @@
 """Every file format behind one interface, and what the readers of TFLite and ONNX share.
 
-A format is a module with `read(path, shapes) -> Graph`. It walks the file's nodes and calls
+A format is a module with `read(path, shapes, data) -> Graph`. It walks the nodes and calls
 `builder.Builder.convert` with a rule for each. Rules are written with `ops`, `windows`, `resizing`
 and `formulas`, which have NumPy's conventions and emit NNEF's primitives. Nothing after `read`
 knows which format a model came in.

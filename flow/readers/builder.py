@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.nnef.meaning.quantizers import same_format
 from nnef_fpga.flow.readers.shapes import Declared, check_names, input_shape
+from nnef_fpga.flow.readers.stand_ins import distinct, once_each
 from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.errors import InputError
@@ -208,7 +210,9 @@ class Builder:
             return value
         if value.data is None or not self.is_constant(value):
             return None
-        return value.data if value.format is None else formats.dequantize(value.format, value.data)
+        if value.format is None:
+            return value.data
+        return once_each(partial(formats.dequantize, value.format), value.data)
 
     def require(self, value: Operand | None, what: str) -> NDArray[Any]:
         """The values of an operand that must be a constant. `what` is, say, "its axes"."""
@@ -226,8 +230,9 @@ class Builder:
         array = np.asarray(value)
         if id(array) not in self._arrays:
             handle = self._add(array.shape)
-            handle.data = array.astype(np.float32 if array.dtype.kind == "f" else np.float64)
-            if np.isnan(handle.data).any():
+            kind = np.float32 if array.dtype.kind == "f" else np.float64
+            handle.data = once_each(lambda items: items.astype(kind), array)
+            if np.isnan(distinct(handle.data)).any():
                 raise Unsupported("one of its constants is not a number")
             handle.name = self._array_names.get(id(array), "") if array.ndim else ""
             self._arrays[id(array)] = array, handle
@@ -365,7 +370,8 @@ class Builder:
 def _frozen(handle: Handle) -> ir.Tensor:
     data = handle.data
     if data is not None:
-        data = np.asarray(data, np.float64 if handle.format is None else np.int64, order="C")
+        kind = np.float64 if handle.format is None else np.int64
+        data = once_each(lambda items: np.asarray(items, kind, order="C"), data)
     return ir.Tensor(
         handle.name, handle.shape, handle.position, handle.format, data is not None, data
     )

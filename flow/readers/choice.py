@@ -31,7 +31,7 @@ _BY_SUFFIX: dict[str, SourceFormat] = {
 class Reader(Protocol):
     """The module of one format. Each is imported when first used, since its schema loads slowly."""
 
-    def read(self, path: Path, shapes: Shapes) -> Graph:
+    def read(self, path: Path, shapes: Shapes, data: bool = True) -> Graph:
         """The whole model. A node without a meaning in NNEF becomes an `Unsupported`."""
 
 
@@ -53,7 +53,8 @@ def read(
 
     `until` makes those tensors the outputs, and drops what follows them. `state` feeds outputs back
     to inputs, and `reset_state` starts each frame from the initial state. Without `data`, the
-    tensor files of an NNEF model need not be there.
+    tensor files of an NNEF model need not be there, and the large weights of any other model
+    are stand-ins.
     """
     format, state = source_format(path), state or {}
     if recipe := recipe_for(path):
@@ -63,7 +64,7 @@ def read(
         check_fixed(path, {name: graph.tensors[name].shape for name in graph.inputs}, shapes or {})
     elif Path(path).is_file():
         reader: Reader = import_module(f"{__package__}.{format}")
-        graph = reader.read(Path(path), shapes or {})
+        graph = reader.read(Path(path), shapes or {}, data)
     else:
         raise InputError(f"{path}: there is no such model.")
     check_states(path, graph, state)

@@ -1,9 +1,13 @@
 """The bytes of a model that is one file, and what a file is that only has a model's name."""
 
+import mmap
+from contextlib import suppress
 from pathlib import Path
 
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.quant.errors import InputError
+
+Content = bytes | mmap.mmap
 
 _IMPOSTORS = {
     b"version https://git-lfs": 'is a Git LFS pointer, not the model. Run "git lfs pull"',
@@ -14,13 +18,18 @@ _IMPOSTORS = {
 }
 
 
-def content_of(path: Path) -> bytes:
-    if path.stat().st_size > limits.FILE_BYTES:
+def content_of(path: Path, *, whole: bool = True) -> Content:
+    """If not the `whole` is needed, only the parts that are looked at take memory."""
+    if (size := path.stat().st_size) > limits.FILE_BYTES:
         raise InputError(f"{path}: is larger than the limit of {limits.FILE_BYTES >> 20} MiB.")
+    if not whole and size:
+        # Some file systems cannot map a file.
+        with suppress(OSError), path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return path.read_bytes()
 
 
-def refusal(path: Path, content: bytes, format: str) -> InputError:
+def refusal(path: Path, content: Content, format: str) -> InputError:
     """The error for a file that its reader does not recognize."""
     start = content[:256].lstrip().lower()
     cause = next((text for mark, text in _IMPOSTORS.items() if start.startswith(mark)), None)

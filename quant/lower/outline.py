@@ -11,7 +11,7 @@ from nnef_fpga.quant.lower.values.problems import NeedsFormat, Refusal
 from nnef_fpga.quant.lower.walk import Walk, check_size
 from nnef_fpga.quant.network import View
 
-_MOST_WEIGHTS = 1 << 17
+MOST_WEIGHTS = 1 << 17
 
 
 class Outline(Walk):
@@ -29,7 +29,7 @@ class Outline(Walk):
         self._visit()
 
     def _is_large(self, name: str) -> bool:
-        limit = self.MOST_ELEMENTS if name in self._flowing else _MOST_WEIGHTS
+        limit = self.MOST_ELEMENTS if name in self._flowing else MOST_WEIGHTS
         return name in self._skipped or math.prod(self._graph.tensors[name].shape) > limit
 
     def _pass_over(self, tensor: g.Tensor, *, needs_format: bool) -> None:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from nnef_fpga.flow.readers import ops
+from nnef_fpga.flow.readers.stand_ins import once_each
 from nnef_fpga.quant.formats import ZeroPoint
 
 FLOAT, BOOL, INT32, INT64 = (
@@ -35,10 +36,9 @@ def name_of(item_type: int) -> str:
 
 def held(array: NDArray[Any], item_type: int) -> NDArray[Any]:
     """A constant of this type, as float32, float64, int64 or bool."""
-    if item_type in INTEGERS:
-        return array.astype(np.int64, copy=False)
     kinds: dict[int, type] = {BOOL: bool, TensorProto.DOUBLE: np.float64}
-    return array.astype(kinds.get(item_type, np.float32), copy=False)
+    kind = np.int64 if item_type in INTEGERS else kinds.get(item_type, np.float32)
+    return once_each(lambda items: items.astype(kind, copy=False), array)
 
 
 def whole_format(item_type: int, rank: int) -> ZeroPoint | None:

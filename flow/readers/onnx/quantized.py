@@ -20,6 +20,7 @@ from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupport
 from nnef_fpga.flow.readers.onnx import item_types, products, reductions
 from nnef_fpga.flow.readers.onnx.item_types import FLOAT, INT32, INTEGERS
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.stand_ins import distinct, once_each
 from nnef_fpga.quant.formats import ZeroPoint, code_range
 
 _Parameters = tuple[NDArray[Any], NDArray[Any]]
@@ -69,7 +70,10 @@ def _to_integers(n: Node, x: Operand, parameters: _Parameters, item_type: int) -
     scale, zero = (_single(each) for each in parameters)
     if (reals := n.b.known(x)) is not None:
         # In float32, as the runtime would have computed these weights.
-        return np.clip(np.rint(reals.astype(np.float32) / scale) + zero, *code_range(format))
+        return once_each(
+            lambda w: np.clip(np.rint(w.astype(np.float32) / scale) + zero, *code_range(format)),
+            reals,
+        )
     rounded = ops.quantize(n.b, x, format)
     steps = n.apply("div", rounded, scale)
     integers = _whole(n, n.apply("add", steps, zero) if zero.any() else steps, item_type)
@@ -84,14 +88,16 @@ def _single(parameter: NDArray[Any]) -> NDArray[Any]:
 
 def _to_reals(n: Node, x: Operand, parameters: _Parameters, item_type: int) -> Operand:
     scale, zero = parameters
-    if (codes := n.b.known(x)) is not None:
+    if (stored := n.b.known(x)) is not None:
+        codes = distinct(stored)
         # Quantizers give a scale of 0 to a filter of zeros, and some give negative ones.
         codes = np.where(scale > 0, codes, zero + np.sign(scale).astype(np.int64) * (codes - zero))
         format = _format((np.where(scale == 0, np.float32(1), abs(scale)), zero), item_type)
         low, high = code_range(format)
         fits = not codes.size or low <= codes.min() <= codes.max() <= high
         wider = replace(format, bits=format.bits + 2, signed=True)
-        return n.b.codes(codes.astype(np.int64), format if fits else wider)
+        codes = np.broadcast_to(codes.astype(np.int64), stored.shape)
+        return n.b.codes(codes, format if fits else wider)
     format = _format(parameters, item_type)
     rounded = n.reading.rounded.get(x) if isinstance(x, Handle) else None
     paired = rounded is not None and same_format(rounded.format, replace(format, ties="even"))

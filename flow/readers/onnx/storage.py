@@ -8,22 +8,25 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
+from onnx.external_data_helper import uses_external_data
 
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.readers import files
 from nnef_fpga.flow.readers.builder import Malformed, Unsupported, check_shape
 from nnef_fpga.flow.readers.onnx import item_types
+from nnef_fpga.flow.readers.onnx.skimming import is_skipped, skim
+from nnef_fpga.flow.readers.stand_ins import stand_in
 from nnef_fpga.quant.errors import InputError
 
 _DENSEST_PACKING = 4
 """Items in a byte, at two bits each."""
 
 
-def load(path: Path) -> onnx.ModelProto:
-    """The model, without its external data."""
-    content = files.content_of(path)
+def load(path: Path, data: bool = True) -> onnx.ModelProto:
+    """The model, without its external data. Without `data`, it lacks its large weights too."""
+    content = files.content_of(path, whole=data)
     try:
-        model = onnx.ModelProto.FromString(content)
+        model = onnx.ModelProto.FromString(content) if data else skim(memoryview(content))
         if model.HasField("graph"):
             return model
     except DecodeError:
@@ -34,8 +37,8 @@ def load(path: Path) -> onnx.ModelProto:
 class Tensors:
     """Decodes one model's stored tensors, within a limit on them all."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, data: bool = True) -> None:
+        self._path, self._data = path, data
         self._items = 0
 
     def array(self, tensor: TensorProto) -> NDArray[Any]:
@@ -48,14 +51,21 @@ class Tensors:
                 f"{self._path}: its constants have more than the limit of "
                 f"{limits.TENSOR_ITEMS:,} items."
             )
-        if tensor.data_location == TensorProto.EXTERNAL:
-            content = self._external(tensor, count)
+        external = self._external(tensor, count) if uses_external_data(tensor) else None
+        if not self._data and is_skipped(tensor):
+            return item_types.held(stand_in(tensor.dims, bool), tensor.data_type)
+        if external:
+            file, offset, length = external
+            with file.open("rb") as opened:
+                opened.seek(offset)
+                content = opened.read(length)
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
         if count > _DENSEST_PACKING * tensor.ByteSize():
             raise Malformed(f"it holds too little data for the shape {list(tensor.dims)}")
         return item_types.held(numpy_helper.to_array(tensor), tensor.data_type)
 
-    def _external(self, tensor: TensorProto, count: int) -> bytes:
+    def _external(self, tensor: TensorProto, count: int) -> tuple[Path, int, int]:
+        """The file that holds the tensor, and its offset and length there."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         subject = f"{self._path}: the data of {tensor.name} lies in {location!r}, which"
@@ -80,6 +90,4 @@ class Tensors:
             raise Malformed(f"its place in {location!r} does not fit its shape")
         if offset + length > file.stat().st_size:
             raise InputError(f"{subject} is cut short. Copy that file again.")
-        with file.open("rb") as opened:
-            opened.seek(offset)
-            return opened.read(length)
+        return file, offset, length

@@ -21,8 +21,8 @@ MOST_NODES = 100_000
 DEEPEST_NESTING = 32
 
 
-def read(path: Path, shapes: Mapping[str, Sequence[int]]) -> ir.Graph:
-    return _Walk(path, storage.load(path)).read(shapes)
+def read(path: Path, shapes: Mapping[str, Sequence[int]], data: bool = True) -> ir.Graph:
+    return _Walk(path, storage.load(path, data), data).read(shapes)
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ def _in_order(nodes: Sequence[NodeProto]) -> Iterator[tuple[int, NodeProto]]:
 
 
 class _Walk:
-    def __init__(self, path: Path, model: onnx.ModelProto) -> None:
+    def __init__(self, path: Path, model: onnx.ModelProto, data: bool) -> None:
         self._path, self._model = path, model
         self._builder = Builder(path)
-        self._reading = Reading(self._builder, storage.Tensors(path))
+        self._reading = Reading(self._builder, storage.Tensors(path, data))
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         graph = model.graph
         self._declared = {v.name: v.type.tensor_type for v in (*graph.value_info, *graph.output)}

@@ -11,13 +11,14 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 from numpy.typing import NDArray
 
-from nnef_fpga.flow.readers import files
+from nnef_fpga.flow.readers import files, stand_ins
 from nnef_fpga.flow.readers.builder import own_name
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Shape
 
 Item = TypeVar("Item")
 
+_OF_WEIGHTS = ("INT8", "UINT8", "FLOAT16", "FLOAT32")
 _BUILTIN_CODE_SLOT = 10
 _TABLE_WITHOUT_FIELDS = struct.pack("<HHi", 4, 4, 4), 4
 
@@ -33,7 +34,10 @@ _OPERATORS = names_of(tflite.BuiltinOperator)
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """`signature` has -1 for each open extent. `content` is None for all but constants."""
+    """`signature` has -1 for each open extent. `content` is None for all but constants.
+
+    Large weights are `skipped` if only the model's structure is wanted.
+    """
 
     name: str
     type: str
@@ -46,6 +50,7 @@ class Tensor:
     variable: bool
     content: NDArray[np.uint8] | None
     sparsity: Any
+    skipped: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +83,13 @@ class Subgraph:
     operators: tuple[Operator, ...]
 
 
-def load(path: Path) -> tuple[Subgraph, ...]:
+def load(path: Path, data: bool = True) -> tuple[Subgraph, ...]:
     """The model's subgraphs. The first is the one that runs, and may call the others."""
-    content = files.content_of(path)
+    content = files.content_of(path, whole=data)
     if content[4:8] != b"TFL3":
         raise files.refusal(path, content, "TFLite")
     try:
-        return _Loader(content).subgraphs()
+        return _Loader(content, data).subgraphs()
     except (struct.error, ValueError, LookupError, TypeError, OverflowError) as error:
         raise InputError(f"{path}: is damaged or cut short. Export or copy it again.") from error
 
@@ -96,8 +101,8 @@ def vector(table: Any, field: str) -> NDArray[Any]:
 
 
 class _Loader:
-    def __init__(self, content: bytes) -> None:
-        self._content = content
+    def __init__(self, content: files.Content, data: bool) -> None:
+        self._content, self._data = content, data
         self._model = tflite.Model.GetRootAs(content)
         # Tables may overlap, so a damaged file could name the same bytes over and over.
         self._bytes_left = 4 * len(content)
@@ -159,11 +164,12 @@ class _Loader:
         )
 
     def _tensor(self, table: Any) -> Tensor:
-        quantization = table.Quantization()
+        quantization, shape = table.Quantization(), self._integers(table, "Shape")
+        type = _TYPES.get(table.Type(), f"code {table.Type()}")
         return Tensor(
             name=own_name(self._text(table.Name())),
-            type=_TYPES.get(table.Type(), f"code {table.Type()}"),
-            shape=self._integers(table, "Shape"),
+            type=type,
+            shape=shape,
             signature=self._integers(table, "ShapeSignature"),
             scale=vector(quantization, "Scale"),
             zero_point=vector(quantization, "ZeroPoint"),
@@ -172,6 +178,7 @@ class _Loader:
             variable=table.IsVariable(),
             content=self._buffer(table.Buffer()),
             sparsity=table.Sparsity(),
+            skipped=not self._data and type in _OF_WEIGHTS and stand_ins.is_large(shape),
         )
 
     def _buffer(self, index: int) -> NDArray[np.uint8] | None:

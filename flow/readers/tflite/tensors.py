@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from nnef_fpga.flow.readers import ops
 from nnef_fpga.flow.readers.builder import Builder, Malformed, Operand, Unsupported, check_folding
+from nnef_fpga.flow.readers.stand_ins import once_each, stand_in
 from nnef_fpga.flow.readers.tflite.file import Tensor, names_of, vector
 from nnef_fpga.quant.formats import ZeroPoint
 
@@ -75,7 +77,7 @@ def constant(b: Builder, tensor: Tensor) -> Operand:
     if not tensor.scale.all():
         along = 0 if items.ndim == 1 else tensor.channel_axis
         dead = np.moveaxis((tensor.scale == 0).reshape(-1, *[1] * (items.ndim - 1)), 0, along)
-        items = np.where(dead, format.zero_point, items)
+        items = once_each(partial(np.where, dead, format.zero_point), items)
     return b.codes(items, format)
 
 
@@ -110,7 +112,11 @@ def items_of(tensor: Tensor) -> NDArray[Any]:
         return _dense(tensor, items)
     if items.size < count or min(tensor.shape, default=0) < 0:
         raise Malformed(f"{tensor.name} has {items.size} items, but the shape {list(tensor.shape)}")
-    return items[:count].reshape(tensor.shape)
+    return (
+        stand_in(tensor.shape, items.dtype)
+        if tensor.skipped
+        else items[:count].reshape(tensor.shape)
+    )
 
 
 def _dense(tensor: Tensor, items: NDArray[Any]) -> NDArray[Any]:

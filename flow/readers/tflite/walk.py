@@ -47,9 +47,9 @@ _SURPRISING_ITEMS = 1 << 18
 _COMPILED = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "the Ethos-U"}
 
 
-def read(path: Path, shapes: Mapping[str, Sequence[int]]) -> Graph:
+def read(path: Path, shapes: Mapping[str, Sequence[int]], data: bool = True) -> Graph:
     """The whole model. `shapes` fixes the open extents of its inputs."""
-    return _Walk(path, shapes).graph()
+    return _Walk(path, shapes, data).graph()
 
 
 def tensor_names(path: Path) -> list[str]:
@@ -66,9 +66,9 @@ def _declared(tensor: Tensor, given: bool) -> Declared:
 
 
 class _Walk:
-    def __init__(self, path: Path, shapes: Mapping[str, Sequence[int]]) -> None:
+    def __init__(self, path: Path, shapes: Mapping[str, Sequence[int]], data: bool) -> None:
         self._path, self._shapes = path, shapes
-        self._subgraphs = load(path)
+        self._subgraphs = load(path, data)
         self._b = Builder(path)
         self._variables = Variables(self._b)
         self._blocks: dict[Handle, Shape] = {}
