@@ -14,7 +14,7 @@ from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.hw.plan import Budget, Plan, Toolchain
 from nnef_fpga.quant.errors import InputError
 
-_OPEN_BUDGET = {"lut": 24_000, "lutram": 12_000, "carry4": 4_400, "dsp": 220, "bram36": 136}
+_OPEN_BUDGET = {"lut": 16_000, "lutram": 8_000, "carry4": 3_000, "dsp": 220, "bram36": 136}
 """What nextpnr places and routes on the XC7Z020. Other parts get the same share of their logic."""
 _XC7Z020_LUTS = 53_200
 _LOGIC = "lut", "lutram", "carry4"

@@ -29,8 +29,8 @@ _ESTIMATE_WEIGHT = 2.5
 """The router's estimate of the way still to go is less than half of the truth, which makes it
 search far too widely."""
 
-_MARGIN_ROWS = 55
-"""How far a route may stray. The router takes all of the processor's pins to be in its middle row,
+_MARGIN_ROWS, _MARGIN_COLUMNS = 55, 4
+"""How far a route may stray. The router takes all of the processor's pins to be in its middle tile,
 and searches in vain for seconds for each one that lies beyond this."""
 
 _MOST_PASSES = 150
@@ -153,9 +153,10 @@ def _place(
 ) -> None:
     ((name, module),) = json.loads(work.placed.read_bytes())["modules"].items()
     netlist = Packed(module)
-    place(netlist, fabric, work.path, clock_mhz=clock_mhz, seed=seed, progress=progress)
+    overhang = place(netlist, fabric, work.path, clock_mhz=clock_mhz, seed=seed, progress=progress)
     module["settings"] |= {
         "router2/estimateWeight": f"{_ESTIMATE_WEIGHT:f}",
+        "router2/bbMargin/x": f"{_MARGIN_COLUMNS + overhang:+}",  # Without a sign, 10 is binary.
         "router2/bbMargin/y": str(_MARGIN_ROWS),
     }
     work.placed.write_text(json.dumps({"modules": {name: netlist.module()}}), "utf-8")

@@ -8,7 +8,8 @@ from pathlib import Path
 from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim import tools
 from nnef_fpga.sim.bitstream.placement import lanes, problem, sites
-from nnef_fpga.sim.bitstream.placement.packed import Packed
+from nnef_fpga.sim.bitstream.placement.packed import Cell, Packed
+from nnef_fpga.sim.bitstream.xray.database import Tile
 from nnef_fpga.sim.bitstream.xray.fabric import Fabric
 
 _NATIVE = Path(__file__).with_name("native")
@@ -28,8 +29,11 @@ def place(
     clock_mhz: float,
     seed: int,
     progress: tools.Progress,
-) -> None:
-    """Raises NoRoom if the part is too small. `seed` alone decides what is left to chance."""
+) -> int:
+    """Returns by how many tiles a pin of the processor lies right of all cells that it joins.
+
+    Raises NoRoom if the part is too small. `seed` alone decides what is left to chance.
+    """
     pieces, columns = lanes.pieces(netlist), sites.columns(fabric.database)
     for kind, name in sites.single_places(fabric.database).items():
         for cell in netlist.of_kind(kind):
@@ -53,6 +57,15 @@ def place(
             # The first flip-flop has an output of its own, so one that comes alone takes that.
             name = "{}FF" if slot != lane and (site, lane) not in stored else name
             cell.attributes[_PLACE] = every[site].name(name.format("ABCD"[lane]))
+
+    def column(cell: Cell) -> int:
+        return fabric.database.grid[cell.attributes[_PLACE].partition("/")[0]].x
+
+    def overhang(cell: Cell, port: str, tile: Tile) -> int:
+        net = cell.inputs.get(port) or cell.outputs[port]
+        return tile.x - max(column(end) for end, _ in (netlist.drivers[net], *netlist.sinks[net]))
+
+    return max([0, *(overhang(*pin, tile) for pin, tile in pins.items())])
 
 
 def solve(

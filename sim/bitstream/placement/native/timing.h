@@ -9,6 +9,14 @@ class Timing {
     // A connection weighs more once its slowest path takes this share of the slowest of all.
     static constexpr float CRITICAL_FROM = 0.5f, MOST_WEIGHT = 24, KEPT = 0.88f;
 
+    // The shell is small, and the layers would otherwise drag it away from the processor's pins.
+    static constexpr float PIN_WEIGHT = 8;
+
+    float least_weight(int c) const {
+        bool pin = p.units[p.driver_unit(c)].piece == NONE || p.units[p.sink_unit(c)].piece == NONE;
+        return pin ? PIN_WEIGHT : 0;
+    }
+
     const Problem &p;
     std::vector<int> order;  // Of connections, each after all that lead to its driver.
 
@@ -22,6 +30,7 @@ class Timing {
         for (size_t c = 0; c < p.connections.size(); c++) {
             waiting[p.connections[c].sink] += p.connections[c].through;
             leaving[p.connections[c].driver].push_back(c);
+            weights[c] = least_weight(c);
         }
         for (size_t cell = 0; cell < waiting.size(); cell++)
             if (!waiting[cell]) ready.push_back(cell);
@@ -54,7 +63,8 @@ class Timing {
             after[each.driver] = std::max(after[each.driver], rest);
             float share = (before[each.driver] + rest) / aim;
             float urgency = std::max(share - CRITICAL_FROM, 0.f) / (1 - CRITICAL_FROM);
-            weights[*c] = KEPT * weights[*c] + (1 - KEPT) * MOST_WEIGHT * std::pow(urgency, 4.f);
+            float weight = std::max(MOST_WEIGHT * std::pow(urgency, 4.f), least_weight(*c));
+            weights[*c] = KEPT * weights[*c] + (1 - KEPT) * weight;
         }
     }
 };
