@@ -48,15 +48,16 @@ def _parameter(call: Call, name: str, x: Draft, placeholder: float) -> Reals:
     shape: Shape = padded(reals.shape, rank)
     if reals.ndim == 1 and (axis := _channel_axis(builder, x, reals.size)) is not None:
         shape = padded((1,) * axis + reals.shape, rank)
-        if axis == 1 and rank > 2 and not x.constant and 1 < reals.size == x.shape[-1]:
+        varies = bool((reals != reals[0]).any())  # Equal values mean the same along any axis.
+        if varies and axis == 1 and rank > 2 and not x.constant and reals.size == x.shape[-1]:
             raise Fault(
                 f"{name} is a flat list of {reals.size} values, which fits both axis 1 and the "
                 f"last axis of {list(x.shape)}. Nest it in brackets to the axis that is meant, "
                 "such as [[a, b, ...]] for axis 1"
             )
-        if reals.size > 1:
+        if varies:
             builder.flat_lists.add(x)
-            builder.lists_are_outputs |= axis > 0
+        builder.lists_are_outputs |= reals.size > 1 and axis > 0
     if math.prod(shape[rank:]) != 1 or any(
         n not in (1, extent) for n, extent in zip(shape, x.shape, strict=False)
     ):

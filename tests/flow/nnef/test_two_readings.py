@@ -42,6 +42,14 @@ def test_a_flat_list_that_fits_the_channels_and_the_width(tmp_path):
     graph(tmp_path, "y = relu(x);", shape=(1, 3, 2, 4), formats=formats)
 
 
+@pytest.mark.parametrize("quantizer", LISTS)
+def test_a_flat_list_of_equal_values_has_one_reading(tmp_path, quantizer):
+    equal = quantizer.format("[2.0, 2.0, 2.0]")
+    format = deconv(tmp_path, equal)
+    assert (getattr(format, "scale", getattr(format, "max", None)) == 2).all()
+    assert graph(tmp_path, "y = relu(x);", shape=(1, 3, 2, 3), formats={"x": equal}).nodes
+
+
 @pytest.mark.parametrize("arguments", ["p, 1.0, 0.0, 1.0", "0.0, 1.0, 0.0, p"])
 def test_a_batch_norm_along_a_last_axis_as_long_as_the_channels(tmp_path, arguments):
     body = "p = constant(shape = [1, 1, 4], value = [1.0]);\n"
