@@ -107,6 +107,19 @@ def test_quantize_names_the_cause(tmp_path, formats, formula, cause):
     assert (tmp_path / "q").exists() == (not cause)
 
 
+@pytest.mark.parametrize("formula", ["x / v", "x * sqrt(v)", "x + log(v)"])
+@pytest.mark.parametrize(
+    "format",
+    [
+        *(FORMATS["x"].replace("point = 0", f"point = {zero}") for zero in (1, 9, [[0, 1, 2, -3]])),
+        "linear_quantize(min = -1.1, max = 1.6, bits = 8)",
+    ],
+)
+def test_inspect_blames_no_constant_that_it_has_not_read(tmp_path, formula, format):
+    body = f"v = variable(shape = [1, 4], label = 'v');\ny = {formula};"
+    assert not flow.inspect(model(tmp_path, body, formats=FORMATS | {"v": format})).survey.problems
+
+
 @pytest.mark.slow
 def test_the_reported_cases(tmp_path):
     folder = FAULTS / "undefined"

@@ -94,7 +94,11 @@ def from_codes(format: Format, codes: Ints) -> Known:
 def from_tensor(tensor: Tensor) -> Known:
     """A variable or literal. One whose data was not read gets a stand-in."""
     if tensor.format is not None:
-        codes = np.ones(tensor.shape, np.int64) if tensor.data is None else tensor.data
+        codes = tensor.data
+        if codes is None:
+            # A positive number has a root, and can divide.
+            positive = np.maximum(formats.quantize(tensor.format, 0) + 1, 1)
+            codes = np.full(tensor.shape, positive)
         return from_codes(tensor.format, codes.astype(np.int64, copy=False))
     if tensor.data is not None:
         return from_reals(tensor.data.astype(np.float64, copy=False))
