@@ -13,6 +13,7 @@ import numpy as np
 
 from nnef_fpga.flow.nnef.meaning.quantizers import same_format
 from nnef_fpga.flow.readers.builder import with_rank
+from nnef_fpga.flow.readers.stand_ins import once_each
 from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.formats import Format, MinMax, Reals, ZeroPoint
@@ -192,8 +193,9 @@ def _with_tail_formats(graph: g.Graph, nodes: list[g.Node]) -> g.Graph:
 
     def bounds_of(name: str) -> Interval | None:
         tensor = tensors[name]
-        if tensor.constant and name not in states:
-            return real.constant(tensor)[None], real.constant(tensor)[None]
+        if tensor.data is not None and name not in states:
+            reals = once_each(lambda data: real.constant(replace(tensor, data=data)), tensor.data)
+            return (reals[None],) * 2
         if name in bounds or tensor.format is None:
             return bounds.get(name)
         ends = np.broadcast_to(_ends(tensor.format, len(tensor.shape)), (2, *tensor.shape))
@@ -320,13 +322,20 @@ def _bounds(node: g.Node, shape: g.Shape, given: list[Interval | None]) -> Inter
             low, high = functions.enclose(function, *aligned)
             return np.broadcast_to(low, (1, *shape)), np.broadcast_to(high, (1, *shape))
         case g.Conv() | g.Deconv() | g.MatMul():
-            centres = [(high + low) / 2 for low, high in inputs]
-            sizes = [np.maximum(-low, high) for low, high in inputs]
+            centres, sizes, middles = zip(*map(_measures, inputs), strict=True)
             centre = real.apply(node, shape, *centres)
-            reach = real.apply(node, shape, *sizes) - real.apply(node, shape, *map(abs, centres))
+            reach = real.apply(node, shape, *sizes) - real.apply(node, shape, *middles)
             return centre - reach, centre + reach
         case g.Reduce("argmax" | "argmin") | g.Custom() | g.Unsupported() | g.Elementwise():
             return None
     # Every other primitive rises with each of its inputs.
     lows, highs = zip(*inputs, strict=True)
     return real.apply(node, shape, *lows), real.apply(node, shape, *highs)
+
+
+def _measures(interval: Interval) -> tuple[Reals, Reals, Reals]:
+    """The centre, the greatest magnitude, and the centre's. Weights are copied once at most."""
+    low, high = interval
+    if low is high:
+        return low, (size := once_each(np.abs, low)), size
+    return (centre := (high + low) / 2), np.maximum(-low, high), np.abs(centre)

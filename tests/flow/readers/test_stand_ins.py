@@ -23,6 +23,7 @@ QDQ = """
     v = DequantizeLinear<axis = 0>(w, scales, zeros) p = Gemm<transB = 1>(d, v)
     r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z)
 """
+FLOAT_TAIL = QDQ.format("").partition("p = ")[0] + "y = Gemm<transB = 1>(d, v)"
 QUANTIZE = "w = QuantizeLinear<axis = 0>(f, scales, zeros)"
 
 
@@ -52,6 +53,7 @@ FILES = {
     "float onnx": lambda to: onnx_file(to, "y = Gemm<transB = 1>(x, w)", w=CODES / 99),
     "qdq onnx": lambda to: onnx_file(to, QDQ.format(""), w=CODES),
     "trained qdq onnx": lambda to: onnx_file(to, QDQ.format(QUANTIZE), f=CODES / 99),
+    "float tail": lambda to: onnx_file(to, FLOAT_TAIL, w=CODES),
     "external onnx": lambda to: with_external_data(onnx_file(to, QDQ.format(""), w=CODES)),
     "float tflite": lambda to: tflite_file(to, quantized=False),
     "int8 tflite": lambda to: tflite_file(to, quantized=True),
