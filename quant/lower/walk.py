@@ -91,7 +91,7 @@ class Walk:
             for name in node.inputs:
                 if structure.readers[name][-1] is node and name not in structure.outputs:
                     self._values.pop(name, None)
-        outputs = []
+        outputs: list[View] = []
         for name in structure.outputs:
             if name not in self._failed:
                 with self._blaming(name):

@@ -78,7 +78,7 @@ def check_batch_normalization(call: Call) -> None:
             f"{variance.min():g} and epsilon is {epsilon.max():g}, so the result is undefined. "
             "Their sum must be above 0"
         )
-    shape = getattr(arguments["input"], "shape", ())
+    shape: ir.Shape = getattr(arguments["input"], "shape", ())
     if len(shape) < 3 or not 1 < shape[1] == shape[-1]:
         return
     for name in ("mean", "variance", "offset", "scale"):

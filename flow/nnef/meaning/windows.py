@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -140,7 +140,7 @@ def _format_by_output(builder: Builder, weights: Draft) -> None:
         )
     if weights.constant:
         arrays = {f.name: getattr(format, f.name) for f in fields(format)}
-        moved = {
+        moved: dict[str, Any] = {
             name: array.reshape(padded((1, -1), rank))
             for name, array in arrays.items()
             if isinstance(array, np.ndarray)

@@ -179,7 +179,7 @@ def _terms(
         gaps = compact(over.outside - (fill.astype(object) * x.slope + x.offset))
         if gaps.any():
             parts = [filter, shift] if shift else [filter]
-            missing = sum(_weighted(p.integers, gaps, depthwise) * p.units for p in parts)
+            missing: Any = sum(_weighted(p.integers, gaps, depthwise) * p.units for p in parts)
             terms += border_terms(builder, over, np.moveaxis(missing, -1, 0))
     return terms
 

@@ -65,7 +65,8 @@ def staircase(
     channels = np.arange(rows)
     kind = object if is_wide(source) else np.int64
     first, last = np.full(rows, source.low, kind), np.full(rows, source.high, kind)
-    settled, seams = [], []
+    settled = []
+    seams: list[tuple[int, int, int]] = []
     while len(channels):
         if len(channels) > SEARCH_INTERVALS:
             raise NeedsFormat
