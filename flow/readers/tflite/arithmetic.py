@@ -16,8 +16,8 @@ _PRIMITIVES = {
     "ABS": "abs", "CEIL": "ceil", "COS": "cos", "EXP": "exp", "FLOOR": "floor", "LOG": "log",
     "LOGICAL_NOT": "not", "LOGISTIC": "sigmoid", "NEG": "neg", "SIGN": "sign", "SIN": "sin",
     "TANH": "tanh", "EQUAL": "eq", "NOT_EQUAL": "ne", "GREATER": "gt", "GREATER_EQUAL": "ge",
-    "LESS": "lt", "LESS_EQUAL": "le", "LOGICAL_AND": "and", "LOGICAL_OR": "or", "MAXIMUM": "max",
-    "MINIMUM": "min", "POW": "pow", "SELECT_V2": "select",
+    "LESS": "lt", "LESS_EQUAL": "le", "LOGICAL_AND": "and", "LOGICAL_OR": "or",
+    "POW": "pow", "SELECT_V2": "select",
 }  # fmt: skip
 _FORMULAS: dict[str, Callable[[Builder, Operand], Operand]] = {
     "ELU": formulas.elu,
@@ -90,6 +90,34 @@ def as_meant(call: Call, stored: Operand, tensor: Tensor) -> Operand:
     return call.apply("mul", steps, float(tensor.scale[0]))
 
 
+def as_copied(call: Call, x: Operand, index: int, output: int = 0) -> Operand:
+    """What `x`, of the input `index`, means once a kernel has copied its codes to that output."""
+    before, after = call.declared(index), call.operator.outputs[output]
+    if before.scale.size != 1 or not all(map(tensors.is_quantized, (before, after))):
+        return x
+    same = np.array_equal(before.scale, after.scale)
+    if same and np.array_equal(before.zero_point, after.zero_point):
+        return x
+    return as_meant(call, as_stored(call, x, before), after)
+
+
+def _extremum(function: str, call: Call) -> Operand:
+    """The kernels compare codes, whatever their scales."""
+    return call.apply(function, *(as_copied(call, call[index], index) for index in range(2)))
+
+
+def _wrapped(call: Call, x: Operand, before: Tensor, after: Tensor) -> Operand:
+    """Narrow integers in a type that may not hold them. Wide ones are indices, which fit."""
+    old, new = (np.iinfo(tensors.DTYPES[tensor.type]) for tensor in (before, after))
+    if old.bits > 16 or new.bits > 16 or new.min <= old.min <= old.max <= new.max:
+        return x
+    # The half keeps the error of a division by the scale away from the steps.
+    turns = call.apply(
+        "floor", call.apply("div", call.apply("sub", x, new.min - 0.5), 2.0**new.bits)
+    )
+    return call.apply("sub", x, call.apply("mul", turns, 2.0**new.bits))
+
+
 def _cast(call: Call) -> Operand:
     """A cast converts what is stored, and knows nothing of scales."""
     before, after = call.declared(0), call.operator.outputs[0]
@@ -98,6 +126,8 @@ def _cast(call: Call) -> Operand:
         return call.apply("ne", x, 0.0)
     if tensors.is_integer(after) and "FLOAT" in before.type:
         x = formulas.truncate(call.b, x)
+    elif tensors.is_integer(after) and tensors.is_integer(before):
+        x = _wrapped(call, x, before, after)
     return as_meant(call, x, after)
 
 
@@ -180,6 +210,8 @@ RULES: dict[str, Rule] = {
     ),
     "LOCAL_RESPONSE_NORMALIZATION": _local_response_normalization,
     "LOG_SOFTMAX": lambda call: formulas.log_softmax(call.b, call[0], [-1]),
+    "MAXIMUM": partial(_extremum, "max"),
+    "MINIMUM": partial(_extremum, "min"),
     "PRELU": _prelu,
     "REDUCE_PROD": _reduce_prod,
     "RSQRT": lambda call: call.apply("pow", call[0], -0.5),

@@ -16,6 +16,7 @@ from nnef_fpga.flow.readers.builder import (
     Unsupported,
     check_folding,
 )
+from nnef_fpga.flow.readers.tflite.arithmetic import as_copied
 from nnef_fpga.flow.readers.tflite.call import Call, Rule
 from nnef_fpga.flow.readers.tflite.file import vector
 from nnef_fpga.quant.graph import Border, Shape
@@ -85,7 +86,8 @@ def _reverse(call: Call) -> Operand:
 
 def _split(call: Call) -> list[Operand]:
     axis, count = call.integers(0, "its axis")[0], len(call.operator.outputs)
-    return ops.split(call.b, call[1], axis, [call[1].shape[axis] // count] * count)
+    parts = ops.split(call.b, call[1], axis, [call[1].shape[axis] // count] * count)
+    return [as_copied(call, part, 1, output) for output, part in enumerate(parts)]
 
 
 def _split_v(call: Call) -> list[Operand]:
@@ -113,7 +115,7 @@ def _pairs(call: Call, index: int) -> list[tuple[int, int]]:
 
 def _pad(call: Call) -> Operand:
     value = 0.0 if call.optional(2) is None else call.b.require(call[2], "its value").item()
-    return ops.pad(call.b, call[0], _pairs(call, 1), value=value)
+    return ops.pad(call.b, as_copied(call, call[0], 0), _pairs(call, 1), value=value)
 
 
 def _mirror_pad(call: Call) -> Operand:

@@ -316,3 +316,26 @@ def test_an_integer_svdf_follows_litert_through_time(tmp_path):
     given = {"rank": 2, "fusedActivationFunction": schema.ActivationFunctionType.RELU}
     net.op("SVDF", [net.x((1, 4)), features, time, bias, state], net.y(2), "SVDF", **given)
     assert codes_apart(net.save(tmp_path)) <= 1
+
+
+@pytest.mark.parametrize("kind", ["PAD", "SPLIT", "MAXIMUM", "MINIMUM", "RESHAPE"])
+def test_an_operator_that_copies_codes_ignores_a_change_of_scale(tmp_path, kind):
+    net = Net()
+    x, y = net.input((1, 4, 4, 4), "i1", 1 / 32, name="x"), net.tensor((), "i1", 0.07, 5, name="y")
+    if kind == "SPLIT":
+        net.op(kind, [np.int32(3), x], [net.tensor((), "i1", 1 / 32), y], "Split", numSplits=2)
+    else:
+        others = {"PAD": [[0, 0], [1, 0], [0, 2], [0, 0]], "RESHAPE": [1, 64]}
+        net.op(kind, [x, others.get(kind) or net.constant(np.int8([10]), scale=0.125)], [y])
+    path, x = net.save(tmp_path), np.arange(-128, 128).reshape(4, 1, 4, 4, 4) / 32
+    assert np.allclose(flow.run(path, x).outputs["y"], litert(path, {"x": x})["y"][:, 0])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("u1", "i1"), ("i1", "u1"), ("i2", "u1"), ("i2", "i1"), ("u1", "i2")]
+)
+def test_a_cast_between_narrow_integers_wraps_around(tmp_path, before, after):
+    net = Net()
+    net.op("CAST", [net.input((1, 256), before, name="x")], [net.tensor((1, 256), after, name="y")])
+    x = np.arange(-512, 512).astype(before).reshape(4, 256)
+    assert np.array_equal(flow.run(net.save(tmp_path), x).outputs["y"], x.astype(after))
