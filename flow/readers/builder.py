@@ -144,9 +144,10 @@ class Builder:
             raise InputError(f"{subject}: is not supported: {reason}.") from None
         except (Malformed, *_SIGNS_OF_DAMAGE) as fault:
             cause = str(fault) if isinstance(fault, Malformed) else f"it cannot be read ({fault})"
-            raise InputError(
-                f"{subject}: {cause}. The file may be damaged: export or copy it again."
-            ) from fault
+            remedy = "The file may be damaged: export or copy it again."
+            if self._shapes_given:
+                remedy = "Check that --shape gives a size that the model was made for."
+            raise InputError(f"{subject}: {cause}. {remedy}") from fault
 
     def input(
         self,

@@ -62,9 +62,9 @@ def open_source(request: Request) -> Source:
 def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
     """Copies of the nodes that the outputs need, each after those that it reads."""
     needed, kept = set(outputs), []
-    for _, node in reversed(list(walk._in_order(nodes))):
+    for _, node in reversed(list(walk.in_order(nodes))):
         if needed.intersection(node.output):
-            needed.update(filter(None, walk._reads(node)))
+            needed.update(filter(None, walk.names_read(node)))
             kept.append(onnx.NodeProto.FromString(node.SerializeToString()))
     return kept[::-1]
 

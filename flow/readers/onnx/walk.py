@@ -43,19 +43,19 @@ def _opsets(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {operators.domain_of(each.domain): each.version for each in imports}
 
 
-def _reads(node: NodeProto, depth: int = 0) -> Iterator[str]:
+def names_read(node: NodeProto, depth: int = 0) -> Iterator[str]:
     """The node's inputs, and the names that its subgraphs read, their own among them."""
     yield from node.input
     for attribute in node.attribute if depth < DEEPEST_NESTING else ():
         yield from (output.name for output in attribute.g.output)
         for inner in attribute.g.node:
-            yield from _reads(inner, depth + 1)
+            yield from names_read(inner, depth + 1)
 
 
-def _in_order(nodes: Sequence[NodeProto]) -> Iterator[tuple[int, NodeProto]]:
+def in_order(nodes: Sequence[NodeProto]) -> Iterator[tuple[int, NodeProto]]:
     """Each node with its number, after those that it reads. Runtimes take any order."""
     makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
-    waits = [{makers[name] for name in _reads(node) if name in makers} for node in nodes]
+    waits = [{makers[name] for name in names_read(node) if name in makers} for node in nodes]
     followers = defaultdict(list)
     for number, earlier in enumerate(waits):
         for each in earlier:
@@ -147,9 +147,9 @@ class _Walk:
             )
         readers = defaultdict(list, {name: [""] for name in outputs})
         for node in nodes:
-            for name in _reads(node):
+            for name in names_read(node):
                 readers[name].append(node.op_type)
-        for number, node in _in_order(nodes):
+        for number, node in in_order(nodes):
             label = scope.prefix + (node.name or f"number {number}")
             function = self._functions.get((node.domain, node.op_type, node.overload))
             if function is not None and operators.find(node.domain, node.op_type) is None:
@@ -222,7 +222,7 @@ class _Walk:
         inputs = [scope.name(name) or None for name in proto.input]
         results = [self._result(scope.name(name)) for name in proto.output]
         if rule is None:
-            captured = dict.fromkeys(map(scope.name, _reads(proto)))
+            captured = dict.fromkeys(map(scope.name, names_read(proto)))
             inputs += [name for name in captured if name in builder.values and name not in inputs]
         for result in results:
             declared = self._declared.get(result.name)

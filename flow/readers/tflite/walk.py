@@ -154,8 +154,8 @@ class _Walk:
         declared = None if self._depth else self._result(tensor).shape
         if declared and value.size > max(16 * math.prod(declared[:64]), _SURPRISING_ITEMS):
             raise Malformed(f"it makes {list(value.shape)}, not the declared {list(tensor.shape)}")
-        if call.operator.kind in _ON_CODES and _differ(source := call.declared(0), tensor):
-            value = arithmetic.as_meant(call, arithmetic.as_stored(call, value, source), tensor)
+        if call.operator.kind in _ON_CODES:
+            value = arithmetic.as_copied(call, value, 0, call.operator.outputs.index(tensor))
         if not isinstance(value, Handle) and not tensors.is_quantized(tensor):
             return value.astype(tensors.DTYPES.get(tensor.type, value.dtype), copy=False)
         format = tensors.format_of(tensor, value.ndim)
@@ -220,11 +220,3 @@ def _why_unknown(operator: Operator) -> str:
     if operator.kind == "CUSTOM":
         return "it is a custom operator, whose code is not in the file"
     return NO_COUNTERPART
-
-
-def _differ(first: Tensor, second: Tensor) -> bool:
-    """Whether two tensors that share their codes give them different meanings."""
-    if first.scale.size != 1 or not tensors.is_quantized(first) or not tensors.is_quantized(second):
-        return False
-    same = np.array_equal(first.zero_point, second.zero_point)
-    return not (same and np.array_equal(first.scale, second.scale))

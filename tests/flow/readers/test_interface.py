@@ -105,6 +105,15 @@ def with_unsupported_nodes(folder):
     return net.save(folder)
 
 
+@pytest.mark.parametrize("side", [2, 5])
+def test_a_shape_that_a_later_layer_cannot_take_is_not_called_damage(tmp_path, side):
+    body = "c = Conv(x, filter) f = Flatten(c) y = MatMul(f, w)"
+    text = f"g (float[1,1,H,W] x) => (float[] y) {{ {body} }}"
+    path = save(tmp_path, text, filter=np.ones((1, 1, 3, 3)), w=np.ones((4, 2)))
+    message = cli("inspect", path, "--shape", f"x=1x1x{side}x{side}", status=2).stderr
+    assert "--shape" in message and "damaged" not in message
+
+
 def test_every_unsupported_node_is_listed_once_with_an_until_that_works(tmp_path):
     path = with_unsupported_nodes(tmp_path)
     found = cli_json("inspect", path, status=2)
