@@ -126,8 +126,8 @@ def pool(
 def _with_own_padding(b: Builder, x: Handle, window: Sliding) -> tuple[Operand, Sliding]:
     """Moves a padding that can never be the maximum into the window, since no format holds it."""
     padded, order = x, tuple(range(x.ndim))
-    while padded.format is None and isinstance(padded.operation, ir.Transpose):
-        padded, order = padded.inputs[0], tuple(padded.operation.axes[axis] for axis in order)
+    while padded.format is None and isinstance(move := padded.operation, ir.Transpose):
+        padded, order = padded.inputs[0], tuple(move.axes[axis] for axis in order)
     pad = padded.operation
     if padded.format or not isinstance(pad, ir.Pad) or pad.border != "constant":
         return x, window

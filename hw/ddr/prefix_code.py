@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnef_fpga.quant.network import Ints
 
@@ -45,7 +46,7 @@ class PrefixCode:
             used += 1 << (LONGEST_WORD - length)
         return words
 
-    def sizes(self, fields: Ints) -> Ints:
+    def sizes(self, fields: Ints) -> NDArray[np.int8]:
         """The bits that each field takes."""
         return np.array(self.lengths, np.int8)[_symbols(fields, self.bits)] + self.low_bits
 

@@ -133,8 +133,8 @@ class _Packer:
             if not (match := _MEMORY_PART.fullmatch(part)):
                 raise CheckError(f"{lut.name} is a kind of memory that cannot be placed.")
             if not match[2]:
-                port = tuple(sorted(item for item in lut.inputs.items() if item[0][0] == "W"))
-                single[port][match[1] != "ADDR"].append(lut)
+                writing = tuple(sorted(item for item in lut.inputs.items() if item[0][0] == "W"))
+                single[writing][match[1] != "ADDR"].append(lut)
                 continue
             number = int(match[2])
             lane = (3 if match[1] == "ADDR" else 1) - number if memory in deep else number

@@ -38,7 +38,7 @@ def place(
     for kind, name in sites.single_places(fabric.database).items():
         for cell in netlist.of_kind(kind):
             cell.attributes[_PLACE] = name
-    pins = {}
+    pins: dict[tuple[Cell, str], Tile] = {}
     for processor in netlist.of_kind("PS7"):
         tile = fabric.database.grid[processor.attributes[_PLACE].partition("/")[0]]
         ports = [port for port, net in processor.inputs.items() if not netlist.is_constant(net)]
