@@ -38,6 +38,7 @@ from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import MinMax
 from nnef_fpga.quant.graph import Graph, without_data
 from nnef_fpga.quant.lower import lower
+from nnef_fpga.sim.bitstream import programs
 
 _PLANNED_AGAIN = (
     "The plan lacks the layers that make min/max formats exact, so the model was planned again "
@@ -101,6 +102,8 @@ def build(
     target = choose_target(
         board, clock_mhz=clock_mhz, budget=budget, plan=given, toolchain=toolchain
     )
+    if target.toolchain == "open":
+        programs.die(target.board.part)  # Refuses a part that they lack, before any planning.
     outputs = tuple(until) or (given.until if given else ())
     graph, model_files, calibration_notes = _read(
         model_path(model),

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from nnef_fpga import flow
 from nnef_fpga.flow.cli import options
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.target import choose_target
@@ -50,6 +51,15 @@ def test_the_open_toolchain_has_its_own_budget_which_its_plan_keeps():
         choose_target("kv260", toolchain="open")
     with pytest.raises(InputError, match="vivado or open"):
         choose_target("pynq-z2", toolchain="quartus")
+
+
+def test_a_zynq_7000_that_the_open_tools_lack_is_refused_before_planning(tmp_path):
+    text = Path(__file__).parents[1].joinpath("boards/version-1.toml").read_text()
+    (tmp_path / "b.toml").write_text(text.replace("xc7z020clg400", "xc7z030sbg485"))
+    model = Path(flow.__file__).with_name("demo_model")
+    with pytest.raises(InputError, match=r"not xc7z030sbg485-1\. Use --toolchain vivado"):
+        flow.build(model, tmp_path / "out", board=tmp_path / "b.toml", toolchain="open")
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_released_plan_keeps_its_budget_and_its_meaning():
