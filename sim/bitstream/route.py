@@ -45,12 +45,12 @@ class Work:
 
     @property
     def synthesized(self) -> Path:
-        """Yosys's netlist as JSON. The bitstream is checked against this one."""
+        """Yosys's netlist as JSON."""
         return self.path / "synthesized.json"
 
     @property
     def prepared(self) -> Path:
-        """The netlist that nextpnr is given."""
+        """The netlist that nextpnr is given. The bitstream is checked against this one."""
         return self.path / "prepared.json"
 
     @property

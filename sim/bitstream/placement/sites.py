@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from nnef_fpga.sim.bitstream.placement.lanes import Resource
 from nnef_fpga.sim.bitstream.xray.database import Database, Tile
@@ -77,9 +78,25 @@ def single_places(database: Database) -> dict[str, str]:
 def processor_pins(fabric: Fabric, tile: Tile, ports: Iterable[str]) -> dict[str, Tile]:
     """The tile beside the switch box of each port that has one. They are up to 50 rows apart."""
     wires = {name: wire for wire, (name, _) in fabric.pins(tile.kind).items()}
+
+    @cache
+    def neighbours(kind: str) -> dict[str, list[str]]:
+        joined = defaultdict(list)
+        for target, sources in fabric.switches(kind).items():
+            for source in sources:
+                joined[source].append(target)
+                joined[target].append(source)
+        return joined
+
     found = {}
     for port in ports:
-        for other, _ in fabric.wires(fabric.node(tile, wires[port])):
-            if other.kind.startswith("INT_INTERFACE"):
-                found[port] = other
+        # Fixed switches in the processor's tiles lie between a pin and the fabric.
+        nodes = [fabric.node(tile, wires[port])]
+        for node in nodes:
+            for other, wire in fabric.wires(node):
+                if other.kind.startswith("INT_INTERFACE"):
+                    found[port] = other
+                elif other.kind.startswith("PSS"):
+                    onward = (fabric.node(other, end) for end in neighbours(other.kind)[wire])
+                    nodes += [each for each in onward if each not in nodes]
     return found
