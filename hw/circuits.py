@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nnef_fpga.hw.block import Circuit
+from nnef_fpga.hw.engine.matmul import MatMulCircuit
 from nnef_fpga.hw.engine.matrix import MatrixCircuit
 from nnef_fpga.hw.engine.pool import PoolCircuit
 from nnef_fpga.hw.engine.thinning import thin_first
@@ -36,6 +37,7 @@ _CIRCUITS: Mapping[type[net.Layer], Callable[[Any], Circuit[Any]]] = {
     ports.Send: SendCircuit,
     net.Conv: MatrixCircuit,
     net.Depthwise: MatrixCircuit,
+    net.MatMul: MatMulCircuit,
     net.Pool: PoolCircuit,
     net.Add: AddCircuit,
     net.Multiply: MultiplyCircuit,

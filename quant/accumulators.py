@@ -104,12 +104,13 @@ def _bounds(layer: net.Layer) -> tuple[Ints | int, Ints | int]:
             ends = np.array([[[s.low], [s.high]] for s in layer.inputs])
             terms = ends * layer.multipliers[:, None, :]
             return terms.min(axis=1).sum(axis=0), terms.max(axis=1).sum(axis=0)
-        case net.Multiply():
+        case net.Multiply() | net.MatMul():
             first, second = (
                 (s.low - zero, s.high - zero)
                 for s, zero in zip(layer.inputs, layer.zero_points, strict=True)
             )
             corners = np.array([a * b for a in first for b in second])
+            corners *= source.channels if isinstance(layer, net.MatMul) else 1
             return corners.min(axis=0), corners.max(axis=0)
         case net.PositionScale():
             factors = np.outer(layer.rows, layer.columns)

@@ -187,6 +187,21 @@ class Multiply(Layer):
 
 
 @dataclass(frozen=True, eq=False)
+class MatMul(Layer):
+    """For each head, the matrix product of `code - zero_points[input]` over two inputs.
+
+    In every stream, pixel `p` is row `p // heads` of head `p % heads`. The second input has a row
+    for each channel of the first or, if `transposed`, for each channel of the output. Each zero
+    point is one of its input's codes.
+    """
+
+    heads: int
+    transposed: bool
+    zero_points: tuple[int, int]
+    rounding: Rounding
+
+
+@dataclass(frozen=True, eq=False)
 class Extremum(Layer):
     """The larger or smaller code of two inputs of one shape."""
 

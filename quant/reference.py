@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant import plugins
-from nnef_fpga.quant.accumulators import apply_rounding
+from nnef_fpga.quant.accumulators import accumulator_bounds, apply_rounding
 from nnef_fpga.quant.network import IntegerNetwork, Ints, View
 
 _REDUCTIONS: dict[str, Callable[..., Ints]] = {"sum": np.sum, "max": np.max, "min": np.min}
@@ -90,6 +90,7 @@ def evaluate_layer(layer: net.Layer, inputs: Sequence[Ints], count: int = 1) -> 
             | net.ChannelReduce()
             | net.Add()
             | net.Multiply()
+            | net.MatMul()
             | net.PositionScale()
         ):
             return apply_rounding(layer.rounding, accumulate(layer, inputs))
@@ -143,6 +144,8 @@ def accumulate(layer: net.Layer, inputs: Sequence[Ints]) -> Ints:
             return _total(x * m for x, m in zip(inputs, layer.multipliers, strict=True))
         case net.Multiply():
             return (x - layer.zero_points[0]) * (inputs[1] - layer.zero_points[1])
+        case net.MatMul():
+            return _multiply_matrices(layer, inputs)
         case net.PositionScale():
             return (x - layer.zero_points) * np.outer(layer.rows, layer.columns)[..., None]
     raise TypeError(f"{type(layer).__name__} has no accumulator")
@@ -226,6 +229,17 @@ def _convolve_depthwise(layer: net.Depthwise, frames: Ints) -> Ints:
     weights: NDArray[Any] = np.ascontiguousarray(layer.weights.transpose(1, 2, 0), number)
     products = (tap * weights[row, column] for row, column, tap in _taps(layer, frames, number))
     return _total(products).astype(np.int64)
+
+
+def _multiply_matrices(layer: net.MatMul, inputs: Sequence[Ints]) -> Ints:
+    out = layer.output
+    number = np.float64 if np.abs(accumulator_bounds(layer)).max() < 2**53 else np.int64
+    first, second = (
+        (x - zero).astype(number).reshape(len(x), -1, layer.heads, x.shape[-1]).swapaxes(1, 2)
+        for x, zero in zip(inputs, layer.zero_points, strict=True)
+    )
+    sums: NDArray[Any] = first @ (second.swapaxes(2, 3) if layer.transposed else second)
+    return sums.swapaxes(1, 2).astype(np.int64).reshape(-1, out.height, out.width, out.channels)
 
 
 def _softmax(layer: net.Softmax, frames: Ints) -> Ints:

@@ -15,6 +15,7 @@ _ROUNDED = (
     net.ChannelReduce,
     net.Add,
     net.Multiply,
+    net.MatMul,
     net.PositionScale,
 )
 

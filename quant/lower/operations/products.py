@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import network as net
+from nnef_fpga.quant.lower.operations.attention import product
 from nnef_fpga.quant.lower.operations.borders import border_terms
 from nnef_fpga.quant.lower.operations.interpolation import as_resize
 from nnef_fpga.quant.lower.operations.windows import (
@@ -251,7 +252,8 @@ def matmul(
         data, weights, operand = right, left, 0
         swap_data, swap_weights = not operation.transpose_b, operation.transpose_a
     else:
-        raise Refusal("multiplies two matrices that are computed at run time. One must be constant")
+        assert isinstance(left, Value) and isinstance(right, Value)
+        return product(builder, operation, left, right, result.shape)
     vectors = data.index.swapaxes(-1, -2) if swap_data else data.index
     weights = weights.moved(lambda x: x.swapaxes(-1, -2) if swap_weights else x)
     outputs, depth = weights.shape[-2:]
