@@ -41,6 +41,8 @@ class Fold(Entry):
     """Where weights or tables are kept."""
     compressed: bool = False
     """Whether weights in DDR are stored in a lossless code."""
+    table: Literal["entries", "curve"] = "entries"
+    """Whether a table holds every entry, or computes them from pieces of parabolas."""
     buffer: Storage = "lut"
     """Where input pixels are kept."""
     reorder: Storage = "lut"

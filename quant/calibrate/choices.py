@@ -10,6 +10,7 @@ import numpy as np
 from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate import clipping
+from nnef_fpga.quant.calibrate.masks import mask_sources
 from nnef_fpga.quant.calibrate.observation import Observations
 from nnef_fpga.quant.calibrate.parts import Division, Piece, probability
 from nnef_fpga.quant.calibrate.placement import sharing_groups, whole_valued
@@ -51,13 +52,18 @@ def choices(
             groups = [group for group in groups if all([p.name] != group for p in own)]
             make = partial(_banded, graph, seen, division, own)
             found.append(Choice(tuple(piece.name for piece in own), cache(make)))
-    whole = whole_valued(graph)
+    whole = whole_valued(graph) | {name for name in mask_sources(graph) if _is_flag(seen, name)}
     for group in groups:
         make = partial(_shared, graph, seen, group, whole.issuperset(group))
         found.append(Choice(tuple(group), cache(make)))
     for name in float_weights(graph):
         found.append(Choice((name,), cache(partial(rounded_weights, graph, name, seen))))
     return found
+
+
+def _is_flag(seen: Observations, name: str) -> bool:
+    """Whether it held only 0 and 1. A mask multiplies any error in those by a huge number."""
+    return name in seen.histograms and all((h.values == 1).all() for h in seen.histograms[name])
 
 
 def with_widths(graph: g.Graph, choices: Sequence[Choice], widths: Sequence[int]) -> g.Graph:

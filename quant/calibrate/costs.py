@@ -24,6 +24,9 @@ _UNPACKING_BITS = 3
 _TABLE_BITS_A_UNIT = 1 << 18
 """A twentieth of the block RAM of an XC7Z020."""
 
+_CURVE_BITS = 1 << 16
+"""A long table of one tensor becomes a curve, which costs about as much as so many bits."""
+
 
 def costs(graph: g.Graph, choices: Sequence[Choice]) -> Reals:
     """As `[choice, bits]`. A width whose table would be too large to make costs infinity."""
@@ -47,22 +50,26 @@ def costs(graph: g.Graph, choices: Sequence[Choice]) -> Reals:
     found = np.outer(shares, bits + _UNPACKING_BITS * (bits > _PACKED_BITS))
     owners = {name: n for n, choice in enumerate(choices) for name in choice.names}
     coded = {*owners, *(name for name, tensor in graph.tensors.items() if tensor.format)}
-    for sources, rows in _tables(graph, coded):
+    for sources, rows, smooth in _tables(graph, coded):
         entries = rows * 2.0 ** (bits * len(sources))
+        stored = np.minimum(entries * bits, rows * _CURVE_BITS if smooth else np.inf)
         for name in sources & owners.keys():
-            found[owners[name]] += entries * bits / _TABLE_BITS_A_UNIT
+            found[owners[name]] += stored / _TABLE_BITS_A_UNIT
             found[owners[name], entries > TABLE_ENTRIES] = np.inf
     return found
 
 
-def _tables(graph: g.Graph, coded: set[str]) -> Iterator[tuple[set[str], int]]:
-    """The tensors whose codes address each table, and its rows: one a channel, if those differ."""
+def _tables(graph: g.Graph, coded: set[str]) -> Iterator[tuple[set[str], int, bool]]:
+    """The tensors whose codes address each table, its rows, and whether it can be a curve.
+
+    It has a row for each channel, if those differ.
+    """
     constant = fixed(graph)
     # For each elementwise result on its way to a format: its sources, rows, and whether it curves.
     pending: dict[str, tuple[set[str], int, bool]] = {}
     for node in graph.nodes:
         if isinstance(node.operation, g.Softmax):
-            yield {node.inputs[0]}, 1
+            yield {node.inputs[0]}, 1, False
         if not isinstance(node.operation, g.Elementwise) or node.output in constant:
             continue
         changing = [name for name in node.inputs if name in coded or name not in constant]
@@ -76,6 +83,6 @@ def _tables(graph: g.Graph, coded: set[str]) -> Iterator[tuple[set[str], int]]:
             or len(changing) > len(sources)
         )
         if curves and (len(sources) == 2 or (len(sources) == 1 and node.output in coded)):
-            yield sources, rows
+            yield sources, rows, len(sources) == 1
         if node.output not in coded:
             pending[node.output] = sources, rows, curves

@@ -18,6 +18,7 @@ from nnef_fpga.quant import real
 from nnef_fpga.quant.calibrate.structure import (
     fixed,
     is_clamped_affine,
+    is_scaling,
     readers,
     relabels,
     varying_axes,
@@ -99,6 +100,8 @@ def _needs(graph: g.Graph, coded: set[str]) -> Iterator[str]:
     uses, constant = readers(graph), fixed(graph)
     # For an elementwise function of one tensor of codes, that tensor. Any other is an accumulator.
     source = {name: name for name in coded}
+    # Codes times one number, which a product of two changing tensors takes as they are.
+    scaled: set[str] = set()
     for node in graph.nodes:
         if node.output in constant:
             continue
@@ -111,6 +114,8 @@ def _needs(graph: g.Graph, coded: set[str]) -> Iterator[str]:
                     name for name in (*node.inputs, output) if _can_hold(graph, name, constant)
                 )
                 source[output] = output
+        elif isinstance(op, g.MatMul) and len(changing) == 2:
+            yield from (name for name in changing if name not in scaled)
         elif not isinstance(op, g.Elementwise):
             yield from changing
             if isinstance(op, g.Softmax | g.Custom):
@@ -122,6 +127,8 @@ def _needs(graph: g.Graph, coded: set[str]) -> Iterator[str]:
             yield from changing
         elif changing[0] in source:
             source.setdefault(output, source[changing[0]])
+            if source[changing[0]] == changing[0] and is_scaling(graph, node):
+                scaled.add(output)
         elif len(uses[changing[0]]) > 1 or not (is_clamped_affine(node, constant) or _is_step(op)):
             yield changing[0]
             source.setdefault(output, changing[0])

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant import real
+from nnef_fpga.quant.calibrate.masks import Masked, masked_terms
 from nnef_fpga.quant.calibrate.structure import fixed, readers, relabels
 from nnef_fpga.quant.formats import Reals
 
@@ -26,7 +27,12 @@ class Term:
         return np.maximum(values[self.name], np.minimum(-exact[self.other], 0))
 
 
-def hidden_terms(graph: g.Graph) -> dict[str, Term]:
+def hidden_terms(graph: g.Graph) -> Mapping[str, Term | Masked]:
+    """Each tensor of which the rest of the graph sees only a part of the range."""
+    return {**masked_terms(graph), **_rectified_terms(graph)}
+
+
+def _rectified_terms(graph: g.Graph) -> dict[str, Term]:
     """By each tensor that only such a sum reads, at most reordered."""
     uses, constant, tensors = readers(graph), fixed(graph), graph.tensors
     found: dict[str, Term] = {}

@@ -76,6 +76,14 @@ def is_clamped_affine(node: g.Node, constant: set[str]) -> bool:
     return function in _CLAMPED_AFFINE and (function != "div" or node.inputs[1] in constant)
 
 
+def is_scaling(graph: g.Graph, node: g.Node) -> bool:
+    """Whether the node multiplies or divides a tensor by one constant number."""
+    if node.operation not in (g.Elementwise("mul"), g.Elementwise("div")):
+        return False
+    factors = node.inputs[node.operation == g.Elementwise("div") :]
+    return any(x.constant and prod(x.shape) == 1 for x in map(graph.tensors.__getitem__, factors))
+
+
 def relabels(node: g.Node) -> bool:
     """Whether the output is all of the input's values, each once."""
     op = node.operation

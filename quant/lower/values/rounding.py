@@ -17,6 +17,9 @@ from nnef_fpga.quant.network import Stream, bits_for
 TABLE_BITS = 10
 """Codes up to this width are looked up; wider ones are multiplied, or compared with thresholds."""
 
+_SEARCHED_BITS = 12
+_WIDE_TABLE_BITS = 16
+
 
 def round_to(
     builder: Builder, expression: Expression, grid: Grid, used: Index | None = None
@@ -47,11 +50,24 @@ def round_to(
             rounding = clamp
         elif _suits_table(builder, expression, grid):
             return table(builder, expression, grid, used)
-    elif source.bits <= max(TABLE_BITS, min(bits_for(grid.low, grid.high), 16)):
+    elif source.bits <= _table_bits(builder, expression, grid):
         return table(builder, expression, grid, used)
     else:
         rounding = staircase(builder, expression, grid, used)
     return builder.requantize(source, rounding, grid.low, grid.high)
+
+
+def _table_bits(builder: Builder, expression: Expression, grid: Grid) -> int:
+    """The widest source to look up. A smooth table takes far fewer bits than many thresholds."""
+    bits = bits_for(grid.low, grid.high)
+    of_codes = not _has_spare_rounding(builder, ex.streams(expression)[0])
+    if bits > _SEARCHED_BITS and of_codes and rows_of(expression, grid) == 1:
+        return _WIDE_TABLE_BITS
+    return max(TABLE_BITS, min(bits, _WIDE_TABLE_BITS))
+
+
+def _has_spare_rounding(builder: Builder, stream: Stream) -> bool:
+    return getattr(builder.layers.get(stream.name), "rounding", False) is None
 
 
 def _round_ties(builder: Builder, ramp: Ramp, line: net.Linear, grid: Grid) -> Stream:
@@ -100,7 +116,7 @@ def _as_clamp(linear: net.Linear, source: Stream) -> net.Linear | None:
 
 def _suits_table(builder: Builder, ramp: Ramp, grid: Grid) -> bool:
     """One small table beats a multiplier, unless the layer before has a rounding to spare."""
-    spare = getattr(builder.layers.get(ramp.stream.name), "rounding", False) is None
+    spare = _has_spare_rounding(builder, ramp.stream)
     return not spare and ramp.stream.bits <= 8 and rows_of(ramp, grid) == 1
 
 
