@@ -10,7 +10,7 @@ from nnef_fpga.hw.shared.passes import TABLE_WORDS, header_words, rescale_words
 
 LEAST_WALK_CYCLES = 6
 """An accumulator must be written before the next pass reads it."""
-RESCALE_WAIT_CYCLES = 28
+RESCALE_WAIT_CYCLES = 20
 """Requantizers are not set up until those of the pass before have been taken over."""
 FINISH_CYCLES = 40
 """From the end of an instruction's last walk until it counts as finished."""
