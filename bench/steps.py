@@ -19,6 +19,7 @@ import numpy as np
 from bench.jobs import ROOT, Job
 from bench.networks import Network, Quantized, Structure
 from nnef_fpga.boards import zynq7000
+from nnef_fpga.boards.processors import layer_masters
 from nnef_fpga.flow import run
 from nnef_fpga.flow.folder import implementation
 from nnef_fpga.flow.folder.opened import open_folder
@@ -231,7 +232,11 @@ def _netlist(bench: Bench) -> bytes:
     folder = open_folder(bench.built)
     work = Work(bench.work / f"netlist-{folder.manifest.design_hash}")
     if not work.prepared.exists():
-        synthesize(with_processor(folder.rtl, folder.manifest.streams_weights), zynq7000.TOP, work)
+        synthesize(
+            with_processor(folder.rtl, layer_masters(folder.manifest.streams_weights)),
+            zynq7000.TOP,
+            work,
+        )
     prepare(work, zynq7000.TOP)
     return work.prepared.read_bytes()
 

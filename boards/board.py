@@ -64,7 +64,7 @@ class Budget(_Amounts):
 
 
 class DdrTiming(_Table):
-    """The DDR as one 64-bit master sees it, at one clock."""
+    """The DDR's rate and delay at one clock."""
 
     bytes_per_cycle: float
     latency_cycles: int
@@ -79,8 +79,15 @@ class Ddr(_Table):
     """In units of 2^20 bytes, if it is known."""
 
     def at(self, clock_mhz: float) -> DdrTiming:
+        """As one 64-bit master sees it."""
+        whole = self.shared_at(clock_mhz)
+        rate = min(whole.bytes_per_cycle, _PORT_BYTES)
+        return DdrTiming(bytes_per_cycle=rate, latency_cycles=whole.latency_cycles)
+
+    def shared_at(self, clock_mhz: float) -> DdrTiming:
+        """For the reads and writes of all masters together."""
         return DdrTiming(
-            bytes_per_cycle=min(round(self.megabytes_per_second / clock_mhz, 9), _PORT_BYTES),
+            bytes_per_cycle=round(self.megabytes_per_second / clock_mhz, 9),
             latency_cycles=max(round(self.latency_ns * clock_mhz / 1000), 1),
         )
 

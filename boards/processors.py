@@ -18,8 +18,36 @@ class AxiPort:
 
 
 @dataclass(frozen=True)
+class Master:
+    """A bus from the shell, whose signals start with `prefix`, to the HP port of number `port`."""
+
+    prefix: str
+    port: int
+    data_bits: int = 64
+    writes: bool = True
+
+
+_PORT_ORDER = (0, 2, 1, 3)
+"""HP0 and HP2 share no port of the DDR controller, on either family."""
+
+
+def layer_masters(streams_weights: bool) -> tuple[Master, ...]:
+    """Of a design with one block a layer: one for the frames, and perhaps one for the weights."""
+    frames, weights = Master("m_axi", 0), Master("m_axi_weights", 2, writes=False)
+    return (frames, weights) if streams_weights else (frames,)
+
+
+def engine_masters(ports: int, port_bytes: int) -> tuple[Master, ...]:
+    """Of a shared engine."""
+    return tuple(
+        Master(f"m_axi{number or ''}", port, 8 * port_bytes)
+        for number, port in enumerate(_PORT_ORDER[:ports])
+    )
+
+
+@dataclass(frozen=True)
 class Processor:
-    """`control` reaches the registers, `data` serves frames, and `weights` the read master."""
+    """`control` reaches the registers, and `data` are the HP ports to DDR, by number."""
 
     kind: str
     clock: str
@@ -29,8 +57,7 @@ class Processor:
     settings: Settings
     external: tuple[str, ...]
     control: AxiPort
-    data: AxiPort
-    weights: AxiPort
+    data: tuple[AxiPort, ...]
 
 
 def _zynq_port(index: int) -> AxiPort:
@@ -54,8 +81,7 @@ PROCESSORS: Mapping[Family, Processor] = {
         settings={"PCW_EN_CLK0_PORT": 1, "PCW_EN_RST0_PORT": 1},
         external=("DDR", "FIXED_IO"),
         control=AxiPort("M_AXI_GP0", "M_AXI_GP0_ACLK", {"PCW_USE_M_AXI_GP0": 1}),
-        data=_zynq_port(0),
-        weights=_zynq_port(2),
+        data=tuple(map(_zynq_port, range(4))),
     ),
     "zynq-ultrascale+": Processor(
         kind="zynq_ultra_ps_e",
@@ -76,8 +102,7 @@ PROCESSORS: Mapping[Family, Processor] = {
             "maxihpm0_fpd_aclk",
             {"PSU__USE__M_AXI_GP0": 1, "PSU__MAXIGP0__DATA_WIDTH": 128},
         ),
-        data=_ultrascale_port(0),
-        weights=_ultrascale_port(2),
+        data=tuple(map(_ultrascale_port, range(4))),
     ),
 }
 

@@ -1,5 +1,8 @@
 """The top of a Zynq-7000 bitstream for the open tools: the processor, wired to the shell."""
 
+from collections.abc import Sequence
+
+from nnef_fpga.boards.processors import Master
 from nnef_fpga.boards.rendering import render
 
 TOP = "nnef_top"
@@ -21,11 +24,12 @@ _PROCESSOR_BITS = {"arsize": 2, "awsize": 2}
 """Where the two ends of a wire differ, the narrower takes its low bits."""
 
 
-def top(streams_weights: bool) -> str:
+def top(masters: Sequence[Master]) -> str:
     """The Verilog of the module `TOP`. It has no ports: the processor's pins are fixed."""
-    buses = [("s_axi", "MAXIGP0", 32, _CONTROL), ("m_axi", "SAXIHP0", 64, _READS + _WRITES)]
-    if streams_weights:
-        buses.append(("m_axi_weights", "SAXIHP2", 64, _READS))
+    buses: list[tuple[str, str, int, Sequence[str]]] = [("s_axi", "MAXIGP0", 32, _CONTROL)]
+    for master in masters:
+        channels = _READS + _WRITES * master.writes
+        buses.append((master.prefix, f"SAXIHP{master.port}", master.data_bits, channels))
     wires, processor, shell = {}, {}, {}
     for prefix, port, data_bits, signals in buses:
         widths = _BITS | {"data": data_bits, "strb": data_bits // 8}

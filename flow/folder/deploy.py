@@ -57,7 +57,7 @@ def files(design: Design, rtl: Rtl, board: Board, whole: IntegerNetwork) -> dict
         design_hash=rtl.design_hash,
         top=SHELL,
         rtl_files=rtl.files,
-        streams_weights=bool(rtl.weights),
+        masters=processors.layer_masters(bool(rtl.weights)),
     )
     placed = {f"deploy/{name}": content for name, content in deploy.items()}
     return placed | {f"vivado/{vivado.SCRIPT}": script}

@@ -22,6 +22,7 @@ class Form:
 
     address_bits: int
     length_bits: int
+    beat_bytes: int = BEAT_BYTES
 
 
 FORMS: dict[Bus, Form] = {
@@ -39,19 +40,19 @@ def _requests(channel: str, form: Form) -> dict[str, wiring.Member]:
 
 def reads(form: Form) -> wiring.Signature:
     """A master's read channels. It has no IDs, so bursts are answered in order."""
-    data = {"rdata": In(8 * BEAT_BYTES), "rresp": In(2), "rlast": In(1), "rvalid": In(1)}
+    data = {"rdata": In(8 * form.beat_bytes), "rresp": In(2), "rlast": In(1), "rvalid": In(1)}
     return wiring.Signature({**_requests("ar", form), **data, "rready": Out(1)})
 
 
 def writes(form: Form) -> wiring.Signature:
     """A master's write channels."""
-    data = {"wdata": Out(8 * BEAT_BYTES), "wstrb": Out(BEAT_BYTES), "wlast": Out(1)}
+    data = {"wdata": Out(8 * form.beat_bytes), "wstrb": Out(form.beat_bytes), "wlast": Out(1)}
     data |= {"wvalid": Out(1), "wready": In(1)}
     response = {"bresp": In(2), "bvalid": In(1), "bready": Out(1)}
     return wiring.Signature({**_requests("aw", form), **data, **response})
 
 
-def plain_bursts(m: Module, bus: object, channel: str) -> None:
+def plain_bursts(m: Module, bus: object, channel: str, beat_bytes: int = BEAT_BYTES) -> None:
     """Asks for whole beats at rising addresses, in normal memory that may be buffered."""
-    settings = {"size": BEAT_BYTES.bit_length() - 1, "burst": 1, "cache": 0b0011, "prot": 0}
+    settings = {"size": beat_bytes.bit_length() - 1, "burst": 1, "cache": 0b0011, "prot": 0}
     m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in settings.items()]

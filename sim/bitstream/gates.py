@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from nnef_fpga.boards.processors import engine_masters, layer_masters
 from nnef_fpga.boards.zynq7000 import TOP
 from nnef_fpga.hw.manifest import SHELL
 from nnef_fpga.quant.errors import CheckError
@@ -17,7 +18,11 @@ from nnef_fpga.sim.bitstream.signoff.routed import settings
 
 Cell = Mapping[str, Any]
 
-_BUSES = {"MAXIGP0": "s_axi", "SAXIHP0": "m_axi", "SAXIHP2": "m_axi_weights"}
+_BUSES = {("MAXIGP0", "s_axi")} | {
+    (f"SAXIHP{master.port}", master.prefix)
+    for master in (*layer_masters(streams_weights=True), *engine_masters(ports=4, port_bytes=8))
+}
+"""The processor's ports, each with the names that the shell may have for it."""
 _PORT = re.compile(r"^  (input|output) (?:\[(\d+):0\] )?(\w+);", re.MULTILINE)
 _CLOCKS = {"A": "CLKARDCLK", "B": "CLKBWRCLK"}
 _ENABLES = {"A": "ENARDEN", "B": "ENBWREN"}
@@ -98,8 +103,8 @@ def _processor(pins: Mapping[str, Sequence[int | str]], ways: Mapping[str, str])
     yield "reg [4:0] waited; wire started = waited[4];"
     yield "always @(posedge aclk) waited <= aresetn ? waited + !started : 0;"
     for pin, bits in pins.items():
-        port = f"{_BUSES.get(pin[:7])}_{pin[7:].lower()}"
-        if bits and port in ways:
+        names = {f"{prefix}_{pin[7:].lower()}" for bus, prefix in _BUSES if bus == pin[:7]}
+        for port in names & ways.keys() if bits else ():
             ends = (port, _bus(bits)) if ways[port] == "output" else (_bus(bits), port)
             held = " && started" * (pin.startswith("MAXI") and pin.endswith(("VALID", "READY")))
             yield "assign {} = {}{};".format(*ends, held)

@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from nnef_fpga.boards import zynq7000
+from nnef_fpga.boards.processors import Master
 from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim import sources, tools
 from nnef_fpga.sim.bitstream import route
@@ -41,12 +42,12 @@ class Implemented:
     bram36: float
 
 
-def with_processor(rtl: Path, streams_weights: bool) -> dict[str, str]:
+def with_processor(rtl: Path, masters: Sequence[Master]) -> dict[str, str]:
     """The files of a build's `rtl/`, and the top level `zynq7000.TOP` around them."""
     verilog = sources.verilog(rtl)
     files = verilog | sources.memories(rtl, verilog)
     design = {name: text.decode(errors="replace") for name, text in files.items()}
-    return design | {f"{zynq7000.TOP}.v": zynq7000.top(streams_weights)}
+    return design | {f"{zynq7000.TOP}.v": zynq7000.top(masters)}
 
 
 def implement(

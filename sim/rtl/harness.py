@@ -31,7 +31,8 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "fault": [c_char_p, c_uint64],
     "status": [c_void_p],
     "stall": [c_double, c_double, c_double],
-    "ddr": [c_double, c_uint64],
+    "ddr": [c_double, c_uint64, c_uint64],
+    "traffic": [c_void_p],
     "map": [c_uint64, c_void_p, c_uint64],
     "fail": [c_uint64, c_uint64],
     "watch": [c_char_p, c_char_p, c_uint64, c_uint64, c_void_p, c_uint64],
@@ -174,8 +175,15 @@ class Harness:
         """The probability that each port holds a beat back in a cycle; 1 holds it for good."""
         self._call("stall", input, output, ddr)
 
-    def set_ddr(self, *, bytes_per_cycle: float, latency_cycles: int) -> None:
-        self._call("ddr", bytes_per_cycle, latency_cycles)
+    def set_ddr(self, *, bytes_per_cycle: float, latency_cycles: int, shared: bool = False) -> None:
+        """The rate is that of each port's reads and of its writes; or, if `shared`, of them all."""
+        self._call("ddr", bytes_per_cycle, latency_cycles, shared)
+
+    def traffic(self) -> tuple[int, int]:
+        """The bytes that all ports have read from DDR so far, and those that they have written."""
+        counts = (c_uint64 * 2)()
+        self._call("traffic", counts)
+        return counts[0], counts[1]
 
     def map(self, address: int, memory: np.ndarray) -> None:
         """Puts an array into DDR, without a copy. Any other address gets a decode error."""

@@ -78,6 +78,13 @@ def shell_library(
     return _library(rtl, manifest, SHELL, [], progress)
 
 
+def engine_library(
+    rtl: sources.Sources, progress: tools.Progress = tools.to_stderr, *, long_run: bool = True
+) -> Path:
+    """The same for the shell of a shared engine. Without `long_run`, it compiles sooner."""
+    return compile_design(sources.verilog(rtl), SHELL, [], _HARNESS, progress, long_run=long_run)
+
+
 def _library(
     rtl: sources.Sources, manifest: Manifest, top: str, rules: list[str], progress: tools.Progress
 ) -> Path:

@@ -5,7 +5,7 @@
 #include <array>
 #include <stdexcept>
 
-#include "ports.h"
+#include "ddr.h"
 
 // Verilator would only warn of a memory file that is missing, and end the process for a bad one.
 void vl_fatal(const char* file, int line, const char*, const char* message) {
@@ -42,8 +42,11 @@ struct Harness {
     Ddr ddr;
     DdrReads reads, weights;  // The accelerator alone has only the first, for its weights.
     DdrWrites writes;
+    std::deque<DdrReads> more_reads;  // Of a shared engine's further ports.
+    std::deque<DdrWrites> more_writes;
+    std::vector<DdrChannel*> present;
     std::vector<Probe> probes;
-    uint64_t cycle = 0, last_move = 0;
+    uint64_t cycle = 0, last_move = 0, turn = 0;
     std::string fault;  // Such as a loop of logic that never settles. It stops the design.
 
     explicit Harness(int seed)
@@ -51,6 +54,14 @@ struct Harness {
           registers(*design), source(*design, 3 * seed), sink(*design, 3 * seed + 1),
           reads(*design, ddr, "m_axi", 3 * seed + 2),
           weights(*design, ddr, "m_axi_weights", ~seed), writes(*design, ddr, "m_axi", -seed) {
+        std::vector<DdrChannel*> all{&reads, &weights, &writes};
+        for (int number = 1; number < 4; ++number) {
+            const std::string port = "m_axi" + std::to_string(number);
+            all.push_back(&more_reads.emplace_back(*design, ddr, port, seed ^ number << 28));
+            all.push_back(&more_writes.emplace_back(*design, ddr, port, ~seed ^ number << 28));
+        }
+        for (DdrChannel* channel : all)
+            if (channel->exists()) present.push_back(channel);
         design->eval();
     }
 
@@ -67,19 +78,27 @@ struct Harness {
         registers.drive();
         source.drive();
         sink.drive();
-        if (reads.exists()) reads.drive(cycle);
-        if (weights.exists()) weights.drive(cycle);
-        if (writes.exists()) writes.drive(cycle);
+        drive_ddr();
         edge(false);
         if (registers.busy()) registers.sample();
         source.sample(cycle);
         sink.sample(cycle);
-        if (reads.exists()) reads.sample(cycle);
-        if (weights.exists()) weights.sample(cycle);
-        if (writes.exists()) writes.sample(cycle);
+        for (DdrChannel* channel : present) channel->sample(cycle);
         for (Probe& probe : probes) sample(probe);
         edge(true);
         ++cycle;
+    }
+
+    // The channel that last got shared credit is the last to be offered more.
+    void drive_ddr() {
+        ddr.earn();
+        const size_t first = turn;
+        for (size_t n = 0; n < present.size(); ++n) {
+            const size_t at = (first + n) % present.size();
+            const double before = ddr.credit;
+            present[at]->drive(cycle);
+            if (ddr.credit != before) turn = at + 1;
+        }
     }
 
     void sample(Probe& probe) {
@@ -139,9 +158,7 @@ API void harness_close(Harness* h) { delete h; }
 API void harness_reset(Harness* h) {
     h->source.queue.clear();
     h->source.offered = false;
-    h->reads.reset();
-    h->weights.reset();
-    h->writes.reset();
+    for (DdrChannel* channel : h->present) channel->reset();
     h->registers = Registers(*h->design);
     h->registers.drive();
     h->source.valid.set(0);
@@ -188,6 +205,7 @@ API void harness_collect(Harness* h, Beat* beats) {
 }
 
 API int64_t harness_fault(Harness* h, char* text, uint64_t bytes) {
+    if (h->fault.empty()) h->fault = h->ddr.violation;
     std::strncpy(text, h->fault.c_str(), bytes - 1);
     return h->fault.size();
 }
@@ -204,12 +222,19 @@ API void harness_status(Harness* h, int64_t* fields) {
 API void harness_stall(Harness* h, double input, double output, double ddr) {
     h->source.stall.odds = input;
     h->sink.stall.odds = output;
-    for (DdrChannel* channel : h->channels()) channel->stall.odds = ddr;
+    for (DdrChannel* channel : h->present) channel->stall.odds = ddr;
 }
 
-API void harness_ddr(Harness* h, double bytes_per_cycle, uint64_t latency) {
+API void harness_ddr(Harness* h, double bytes_per_cycle, uint64_t latency, uint64_t shared) {
     h->ddr.bytes_per_cycle = bytes_per_cycle;
     h->ddr.latency = latency;
+    h->ddr.shared = shared;
+}
+
+// The bytes that all ports have read, then those that they have written.
+API void harness_traffic(Harness* h, uint64_t* bytes) {
+    for (DdrChannel* channel : h->present)
+        bytes[dynamic_cast<DdrWrites*>(channel) != nullptr] += channel->beats * channel->data.bytes;
 }
 
 API void harness_map(Harness* h, uint64_t address, uint8_t* data, uint64_t bytes) {

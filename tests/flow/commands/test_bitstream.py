@@ -12,6 +12,7 @@ from command_line import cli, cli_json
 
 from nnef_fpga.boards import driver, processors, vivado
 from nnef_fpga.boards.board import board_names, load_board
+from nnef_fpga.boards.processors import layer_masters
 from nnef_fpga.boards.rendering import tcl_word
 from nnef_fpga.boards.timing import Timing, expected_clock
 from nnef_fpga.flow.commands.bitstream import bitstream
@@ -66,7 +67,7 @@ def run_script(built, board, tmp_path, install):
         design_hash=built.manifest.design_hash,
         top="nnef_shell",
         rtl_files=os.listdir(built.rtl),
-        streams_weights=built.manifest.streams_weights,
+        masters=layer_masters(built.manifest.streams_weights),
     )
     (folder / "vivado/build.tcl").write_text(script)
     subprocess.run([install(board), "-source", "build/vivado/build.tcl"], cwd=tmp_path, check=True)

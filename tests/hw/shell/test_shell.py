@@ -8,6 +8,7 @@ import pytest
 from hand_design import design_of, tangle
 
 from nnef_fpga.boards import zynq7000
+from nnef_fpga.boards.processors import layer_masters
 from nnef_fpga.hw.emit.rtl import generate
 from nnef_fpga.hw.manifest import SHELL
 from nnef_fpga.sim import sources, tools
@@ -40,7 +41,7 @@ def on_a_zynq_7000(rtl):
     yosys = tools.require("yosys", print).path.resolve()
     cells = (yosys.parents[1] / "share/yosys/xilinx/cells_xtra.v").read_text()
     declared = cells.partition("module PS7")[2].partition("endmodule")[0]
-    top, ports = zynq7000.top(streams_weights=bool(rtl.weights)), {}
+    top, ports = zynq7000.top(layer_masters(bool(rtl.weights))), {}
     for way, high, port in re.findall(PORT, declared):
         signal = {"FCLKCLK": "aclk", "FCLKRESETN": "aresetn"}.get(port, "")
         if port[:7] in PS7_BUSES and not port.endswith("ACLK"):
