@@ -38,9 +38,9 @@ def generate(
     files = emit_all(components | shell_components(bus, streams_weights=bool(images)), progress)
     modules = {name: files[f"{name}.v"] for name in components}
     files[f"{TOP}.v"] = top.verilog(modules, "0" * _HASH_DIGITS)
-    design_hash = _hash(files, weights)
-    files[f"{TOP}.v"] = top.verilog(modules, design_hash)
-    manifest = Manifest(design_hash=design_hash, layers=top.layers, shell=bus)
+    digest = design_hash(files, weights)
+    files[f"{TOP}.v"] = top.verilog(modules, digest)
+    manifest = Manifest(design_hash=digest, layers=top.layers, shell=bus)
     return Rtl(dict(sorted(files.items())), weights, manifest)
 
 
@@ -53,7 +53,7 @@ def _lay_out_weights(design: Design) -> tuple[bytes, dict[str, Image]]:
     return bytes(weights), images
 
 
-def _hash(files: Mapping[str, str], weights: bytes) -> str:
+def design_hash(files: Mapping[str, str], weights: bytes = b"") -> str:
     digest = hashlib.sha256()
     for name, text in sorted(files.items()):
         digest.update(f"{name}\0{text}\0".encode())

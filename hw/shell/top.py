@@ -1,5 +1,7 @@
 """`nnef_shell`, the top of every bitstream: the transport, wired to the accelerator."""
 
+from collections.abc import Sequence
+
 from amaranth import Instance, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
@@ -33,34 +35,7 @@ class Shell(wiring.Component):
         }
         ports |= {f"{_WEIGHTS}_{name}": member for name, member in self._weights.items()}
         super().__init__({"aclk": In(1), "aresetn": In(1), **ports})
-        self._describe(bus)
-
-    def _describe(self, bus: Bus) -> None:
-        """By these attributes, Vivado groups the ports into interfaces."""
-        protocols = {"s_axi": "AXI3" if bus == "axi3" else "AXI4LITE", "m_axi": bus.upper()}
-        if self._weights:
-            protocols[_WEIGHTS] = bus.upper()
-        for port in self.signature.members:
-            prefix, _, signal = port.rpartition("_")
-            attributes = getattr(self, port).attrs
-            if prefix:
-                info = f"xilinx.com:interface:aximm:1.0 {prefix} {signal.upper()}"
-                attributes["X_INTERFACE_INFO"] = info
-            if signal == "araddr":
-                # Left to itself, Vivado lets a module have two bursts in flight.
-                attributes["X_INTERFACE_PARAMETER"] = f"PROTOCOL {protocols[prefix]}" + (
-                    ", NUM_READ_OUTSTANDING 8, NUM_WRITE_OUTSTANDING 8, MAX_BURST_LENGTH 16, "
-                    "SUPPORTS_NARROW_BURST 0"
-                ) * prefix.startswith("m_")
-        self.aclk.attrs.update(
-            X_INTERFACE_INFO="xilinx.com:signal:clock:1.0 aclk CLK",
-            X_INTERFACE_PARAMETER=f"ASSOCIATED_BUSIF {':'.join(protocols)}, "
-            "ASSOCIATED_RESET aresetn",
-        )
-        self.aresetn.attrs.update(
-            X_INTERFACE_INFO="xilinx.com:signal:reset:1.0 aresetn RST",
-            X_INTERFACE_PARAMETER="POLARITY ACTIVE_LOW",
-        )
+        describe_ports(self, bus, ["m_axi", _WEIGHTS] if streams_weights else ["m_axi"])
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -91,3 +66,30 @@ class Shell(wiring.Component):
         m.submodules.transport = Instance(_TRANSPORT, **transport)
         m.submodules.accelerator = Instance(TOP, **core)
         return m
+
+
+def describe_ports(shell: wiring.Component, bus: Bus, masters: Sequence[str]) -> None:
+    """By these attributes, Vivado groups the ports into interfaces."""
+    protocols = {"s_axi": "AXI3" if bus == "axi3" else "AXI4LITE"}
+    protocols |= dict.fromkeys(masters, bus.upper())
+    for port in shell.signature.members:
+        prefix, _, signal = port.rpartition("_")
+        attributes = getattr(shell, port).attrs
+        if prefix:
+            info = f"xilinx.com:interface:aximm:1.0 {prefix} {signal.upper()}"
+            attributes["X_INTERFACE_INFO"] = info
+        if signal == "araddr":
+            # Left to itself, Vivado lets a module have two bursts in flight.
+            attributes["X_INTERFACE_PARAMETER"] = f"PROTOCOL {protocols[prefix]}" + (
+                ", NUM_READ_OUTSTANDING 8, NUM_WRITE_OUTSTANDING 8, MAX_BURST_LENGTH 16, "
+                "SUPPORTS_NARROW_BURST 0"
+            ) * prefix.startswith("m_")
+    shell.aclk.attrs.update(
+        X_INTERFACE_INFO="xilinx.com:signal:clock:1.0 aclk CLK",
+        X_INTERFACE_PARAMETER=f"ASSOCIATED_BUSIF {':'.join(protocols)}, "
+        "ASSOCIATED_RESET aresetn",
+    )
+    shell.aresetn.attrs.update(
+        X_INTERFACE_INFO="xilinx.com:signal:reset:1.0 aresetn RST",
+        X_INTERFACE_PARAMETER="POLARITY ACTIVE_LOW",
+    )
