@@ -88,9 +88,7 @@ class Lists(wiring.Component):
             done.append(flagged(m, running & (asked[-1] == length) & level))
 
         starts = [entry.offset[_INSTRUCTION_SHIFT:] for entry in directory]
-        first, index = (
-            registered(m, select(turn, each), when=looking) for each in (starts, asked)
-        )
+        first, index = (registered(m, select(turn, each), when=looking) for each in (starts, asked))
         sink = registered(m, turn, when=looking)
         adding = flagged(m, asking)
         m.d.sync += looking.eq(running & ~looking & ~adding & ~self.bursts.valid)
