@@ -111,16 +111,19 @@ def count(
             (folder / "script.ys").write_text("\n".join(commands), encoding="utf-8")
             return tools.run([yosys.path, "-q", "-s", "script.ys"], cwd=folder, tools=[yosys])
 
-        def mapped(options: str) -> dict[str, Any]:
+        def mapped(options: str, *before: str) -> dict[str, Any]:
             run(
                 f"read_verilog {' '.join(sources.copy(verilog, folder))}",
+                *before,
                 f"synth_xilinx -flatten -noiopad -top {top} {options}",
                 f"json -o netlist.json {top}",
             )
             return dict(json.loads((folder / "netlist.json").read_bytes())["modules"][top])
 
         sources.copy(sources.memories(design, verilog), folder)
-        module = mapped("-family xc7 -run :check")
+        # A 7-series part has no URAM, so block RAM stands in for it while logic is counted.
+        without_uram = 'setattr -set ram_style "block" a:ram_style=ultra'
+        module = mapped("-family xc7 -run :check", without_uram)
         # The cells' timing arcs are right only in a fresh process.
         run(
             "read_verilog -lib -specify +/xilinx/cells_sim.v",
