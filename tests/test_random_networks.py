@@ -8,19 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import transformer_models
 from exact_graphs import STEPS, MinMaxSketch, Sketch, convolution, random_case
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from random_layers import draw_fold
 from tiny_models import write_model
 
-from nnef_fpga.flow import build, nnef, simulate
+from nnef_fpga.flow import build, nnef, quantize, run, simulate
 from nnef_fpga.flow.files import write_files
 from nnef_fpga.flow.folder.plan_file import plan_text
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.engine.windowed import WindowedCircuit
 from nnef_fpga.hw.plan import LayerPlan
+from nnef_fpga.quant import formats
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.prune import prune
 
@@ -56,15 +58,19 @@ def write_random_case(random, folder, sketch=Sketch):
 def check_any_network(seed, folder, sketch=Sketch):
     random = randomness.Random(seed)
     case = write_random_case(random, folder / "model", sketch)
+    check_any_folds(folder, random, case.inputs, case.expected)
+
+
+def check_any_folds(folder, random, inputs, expected):
     built = build(folder / "model", folder / "build", board="zcu104", fps=1000)
     (folder / "plan.json").write_text(plan_text(with_random_folds(built, random)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)
         built = build(folder / "model", built.path, board="zcu104", plan=folder / "plan.json")
     for stall in (random.choice([0.2, 0.5, 0.9]), 0):
-        result = simulate(built.path, case.inputs, codes=True, stall=stall)
+        result = simulate(built.path, inputs, codes=True, stall=stall)
         assert result.mismatches == 0, str(result.first_mismatch)
-        np.testing.assert_equal(result.outputs, case.expected)
+        np.testing.assert_equal(result.outputs, expected)
     # In frames this short, the DDR's delay counts, which the prediction leaves out.
     error = 0.25 if built.summary.ddr_bytes else 0.01
     assert result.interval_cycles == pytest.approx(built.summary.interval_cycles, rel=error)
@@ -82,6 +88,27 @@ def test_any_network_with_any_folds_is_exact_at_its_predicted_rate(seed):
 def test_networks_with_min_max_formats_are_exact_in_hardware(seed):
     with tempfile.TemporaryDirectory() as folder:
         check_any_network(seed, Path(folder), MinMaxSketch)
+
+
+def check_any_transformer(seed, folder, spellings):
+    random = randomness.Random(seed)
+    sizes = {"tokens": random.randint(2, 9), "width": random.choice([4, 8, 12])}
+    spelling = random.choice(list(spellings.values()))
+    path, samples = transformer_models.write(
+        folder, np.random.default_rng(seed), *spelling, **sizes
+    )
+    model = quantize(path, samples, folder / "model", bits=random.choice([8, 8, 6, 12]))
+    graph = nnef.read(model.path)
+    codes = {n: formats.quantize(graph.tensors[n].format, x[:4]) for n, x in samples.items()}
+    check_any_folds(folder, random, codes, run(model, codes, codes=True).outputs)
+
+
+@pytest.mark.parametrize("kind", ["ATTENTIONS", "NORMALIZATIONS"])
+@settings(max_examples=1, phases=UNSHRUNK)
+@given(SEEDS)
+def test_attention_and_normalizations_are_exact_with_any_folds(kind, seed):
+    with tempfile.TemporaryDirectory() as folder:
+        check_any_transformer(seed, Path(folder), getattr(transformer_models, kind))
 
 
 def check_tight_memory(seed, folder, *, wide):

@@ -59,7 +59,7 @@ TABLE: dict[str, tuple[Entry, ...]] = {
         _entry("deconv separable_deconv", "A convolution for each phase of the stride."),
         _entry(
             "linear matmul",
-            "A matrix engine. One operand must be constant. A matrix that only mixes "
+            "A matrix engine. Both operands may change. A matrix that only mixes "
             "neighbouring pixels, as a linear resize does, needs no engine.",
         ),
     ),

@@ -21,6 +21,7 @@ from nnef_fpga.quant.calibrate.folding import (
     fold_constants,
     multiply_by_reciprocals,
 )
+from nnef_fpga.quant.calibrate.normalizing import respell_normalizations
 from nnef_fpga.quant.calibrate.observation import observe
 from nnef_fpga.quant.calibrate.parts import divide
 from nnef_fpga.quant.calibrate.placement import inherit_formats, sharing_groups
@@ -63,7 +64,7 @@ def calibrate(
     `samples` holds real inputs by name, as `[samples, ...]`. With `min_db`, `bits` is the least
     width, and CheckError is raised if no widths let every output reach that signal to error.
     """
-    graph = multiply_by_reciprocals(graph)
+    graph = multiply_by_reciprocals(respell_normalizations(graph))
     folded = inherit_formats(fold_batch_norm(fold_constants(graph)))
     count = len(samples[graph.inputs[0]])
     if not any(isinstance(node.operation, g.Update) for node in graph.nodes):

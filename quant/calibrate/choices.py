@@ -52,9 +52,12 @@ def choices(
             groups = [group for group in groups if all([p.name] != group for p in own)]
             make = partial(_banded, graph, seen, division, own)
             found.append(Choice(tuple(piece.name for piece in own), cache(make)))
-    whole = whole_valued(graph) | {name for name in mask_sources(graph) if _is_flag(seen, name)}
+    whole = whole_valued(graph)
+    flags = {name for name in mask_sources(graph) if _is_flag(seen, name)}
     for group in groups:
         make = partial(_shared, graph, seen, group, whole.issuperset(group))
+        if flags.issuperset(group):
+            make = partial(_flags, graph, group)
         found.append(Choice(tuple(group), cache(make)))
     for name in float_weights(graph):
         found.append(Choice((name,), cache(partial(rounded_weights, graph, name, seen))))
@@ -100,6 +103,11 @@ def _shared(
         if all(probability(producers, name) for name in group):
             ends = np.minimum(ends, 1)
     return {name: _formatted(graph.tensors[name], ends, bits) for name in group}
+
+
+def _flags(graph: g.Graph, group: Sequence[str], bits: int) -> Tensors:
+    """At any width they take two bits, which keeps a table of them and a score short."""
+    return {name: _formatted(graph.tensors[name], np.array([-2.0, 1.0]), 2) for name in group}
 
 
 def _banded(

@@ -8,6 +8,7 @@ import onnx
 from nnef_fpga.flow.readers.builder import NO_COUNTERPART, Unsupported
 from nnef_fpga.flow.readers.onnx import (
     arithmetic,
+    attention,
     constants,
     layout,
     products,
@@ -44,7 +45,13 @@ class Family:
 
 
 FAMILIES = (
-    Family("Products", products.PRODUCTS, "One operand is constant."),
+    Family("Products", products.PRODUCTS, "The filter of a convolution is constant."),
+    Family(
+        "Attention",
+        attention.RULES,
+        "No `nonpad_kv_seqlen`. A mask of floats that is computed at run time must leave each "
+        "query a key. `Einsum` has one or two operands, and takes no diagonal.",
+    ),
     Family("Pools", products.POOLS, "Not the indices of `MaxPool`."),
     Family("Resizing", resize.RULES, "Nearest and linear, at any ratio, without antialiasing."),
     Family("Activations", arithmetic.ACTIVATIONS),
@@ -69,7 +76,11 @@ FAMILIES = (
         quantized.DYNAMIC,
         "Before an integer product. It is left out, and `quantize` calibrates a fixed scale.",
     ),
-    Family("ONNX Runtime's own", quantized.RUNTIME | arithmetic.RUNTIME, domain=RUNTIME),
+    Family(
+        "ONNX Runtime's own",
+        quantized.RUNTIME | arithmetic.RUNTIME | reductions.RUNTIME,
+        domain=RUNTIME,
+    ),
     Family("QONNX", qonnx.RULES, "1 to 32 bits, in every rounding mode.", QONNX),
 )
 

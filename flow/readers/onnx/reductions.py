@@ -106,12 +106,14 @@ def _batch_normalization(n: Node) -> Operand:
     return n.apply("add", scaled, _by_channel(n, bias - mean * gain, n[0]))
 
 
-def _standardized(n: Node, x: Operand, axes: Sequence[int], centre: bool = True) -> list[Operand]:
+def _standardized(
+    n: Node, x: Operand, axes: Sequence[int], centre: bool = True, epsilon: float = 1e-5
+) -> list[Operand]:
     """`x` with a variance of 1, its mean, and the reciprocal of its standard deviation."""
     mean = ops.reduce(n.b, "mean", x, axes) if centre else np.zeros(())
     x = n.apply("sub", x, mean) if centre else x
     variance = ops.reduce(n.b, "mean", formulas.square(n.b, x), axes)
-    gain = n.apply("pow", n.apply("add", variance, n.real("epsilon", 1e-5)), -0.5)
+    gain = n.apply("pow", n.apply("add", variance, n.real("epsilon", epsilon)), -0.5)
     return [n.apply("mul", x, gain), mean, gain]
 
 
@@ -128,6 +130,14 @@ def _layer_normalization(centre: bool, n: Node) -> list[Operand]:
     axes = range(n.axis(-1, n[0].ndim), n[0].ndim)
     x, mean, gain = _standardized(n, n[0], axes, centre)
     return [_affine(n, x, n[1], n.optional(2)), *([mean] if centre else []), gain]
+
+
+def _skip_normalization(centre: bool, n: Node) -> list[Operand]:
+    """Of a sum with a skip connection and a bias, which is also its last result."""
+    bias = n.optional(4 if centre else 3)
+    total = n.apply("add", n[0] if bias is None else n.apply("add", n[0], bias), n[1])
+    x, mean, gain = _standardized(n, total, [total.ndim - 1], centre, epsilon=1e-12)
+    return [_affine(n, x, n[2], n.optional(3) if centre else None), mean, gain, total]
 
 
 def _instance_normalization(n: Node) -> Operand:
@@ -184,9 +194,15 @@ NORMALIZATIONS: dict[str, Rule] = {
     "BatchNormalization": _batch_normalization,
     "LayerNormalization": partial(_layer_normalization, True),
     "RMSNormalization": partial(_layer_normalization, False),
+    "SimplifiedLayerNormalization": partial(_layer_normalization, False),
     "InstanceNormalization": _instance_normalization,
     "GroupNormalization": _group_normalization,
     "MeanVarianceNormalization": _mean_variance_normalization,
     "LpNormalization": _lp_normalization,
     "LRN": _local_response_normalization,
+}
+
+RUNTIME: dict[str, Rule] = {
+    "SkipLayerNormalization": partial(_skip_normalization, True),
+    "SkipSimplifiedLayerNormalization": partial(_skip_normalization, False),
 }

@@ -31,7 +31,7 @@ _RULES = layers.RULES | arithmetic.RULES | layout.RULES | recurrent.RULES
 _CALLS = ("CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE")
 OPERATORS = tuple(sorted([*_RULES, *_CALLS]))
 FAMILIES = (
-    ("Layers", layers.RULES, "One operand of a product is constant. Resizes take any ratio."),
+    ("Layers", layers.RULES, "Filters are constant. Resizes take any ratio."),
     ("Arithmetic", arithmetic.RULES, "`REDUCE_PROD` only of constants and shapes."),
     ("Layout", layout.RULES, "Shapes, axes and indices are constant, or computed from shapes."),
     ("State", recurrent.RULES, "Unrolled over their steps. No layer normalization in an LSTM."),

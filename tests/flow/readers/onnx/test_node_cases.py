@@ -18,9 +18,12 @@ pytestmark = pytest.mark.slow
 
 # Alone it is refused. test_runtime.py has it before the products that it may precede.
 ONLY_IN_CONTEXT = {"DynamicQuantizeLinear"}
+# ONNX Runtime writes it into the standard's domain. test_transformers.py has it.
+NOT_STANDARD = {"SimplifiedLayerNormalization"}
 CLAIMED = sorted(
     {name for family in reader.FAMILIES if not family.domain for name in family.rules}
     - ONLY_IN_CONTEXT
+    - NOT_STANDARD
 )
 OF_CONSTANTS = next(family.rules for family in reader.FAMILIES if family.title == "Constants")
 
@@ -73,7 +76,7 @@ def test_each_case_is_right_or_refused_and_one_is_right(tmp_path, cases, operato
             found = results(tmp_path / "model.onnx", case, flowing)
             for mine, expected in zip(found or [], map(as_array, outputs), strict=bool(found)):
                 # The package's own runner allows bfloat16 its precision too.
-                share = 2**-6 if expected.dtype.name == "bfloat16" else case.rtol
+                share = {"bfloat16": 2**-6, "float16": 2**-9}.get(expected.dtype.name, case.rtol)
                 assert mine.shape == expected.shape, case.name
                 np.testing.assert_allclose(
                     mine, expected.astype(float), share, max(case.atol, 1e-6), err_msg=case.name
