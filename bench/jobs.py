@@ -1,7 +1,7 @@
 """What is measured, and the figures that each job must reach."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -219,12 +219,23 @@ def all_jobs() -> list[Job]:
             _source(ONNX / name / "model.onnx")
             for name in ("binary-cnn", "causal-tcn", "yolo5-head")
         ),
-        *(_source(ONNX / name / "model.onnx", 1000) for name in ("conv-3d", "embedding")),
         *(
-            _source(
-                ONNX / name / "model.onnx", 1000, {"predicted_lut": 6000, "predicted_bram36": 8}
+            _source(ONNX / name / "model.onnx", 1000)
+            for name in ("conv-3d", "embedding", "keyword-transformer")
+        ),
+        *(
+            replace(
+                _source(ONNX / name / "model.onnx", 1000, {"lut": 6000, "bram36": 8}),
+                steps=_COUNTED,
             )
             for name in ("layer-norm", "group-norm")
+        ),
+        replace(
+            _source(ONNX / "keyword-transformer" / "model.onnx"),
+            name="sources/keyword-transformer-fastest",
+            options=(),
+            steps=(*_COUNTED, "stall"),
+            limits={"interval_cycles": 4000, "logic_delay_ns": 4.0, **_PREDICTION},
         ),
         _hls(MLPERF / "resnet8", "--until", "linear1"),
         _hls(MLPERF / "kws", "--until", "linear1"),

@@ -1,5 +1,6 @@
 """Operations that move elements and compute nothing."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from fractions import Fraction
@@ -8,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from nnef_fpga.quant import graph as g
-from nnef_fpga.quant.formats import Format
+from nnef_fpga.quant.formats import Format, ZeroPoint
 from nnef_fpga.quant.lower.values import constants, layout
 from nnef_fpga.quant.lower.values.builder import Builder
 from nnef_fpga.quant.lower.values.carrying import carry
 from nnef_fpga.quant.lower.values.constants import Known
 from nnef_fpga.quant.lower.values.expression import Ramp
-from nnef_fpga.quant.lower.values.formatting import apply_format, send
+from nnef_fpga.quant.lower.values.formatting import apply_format, from_stream, send, stream_of
 from nnef_fpga.quant.lower.values.layout import Index
 from nnef_fpga.quant.lower.values.rationals import compact, spread
-from nnef_fpga.quant.lower.values.routing import concatenate
+from nnef_fpga.quant.lower.values.routing import concatenate, route
 from nnef_fpga.quant.lower.values.value import Operand, Value, arrange, settle_naturally
 
 
@@ -77,6 +78,8 @@ def concat(
     if not values:
         return constants.concatenate([o for o in operands if isinstance(o, Known)], axis)
     guide = max(values, key=lambda value: value.shape[axis])
+    if result.format and (joined_token := _with_token(builder, operands, axis, result.format)):
+        return joined_token
     # Axes that are sent outside the joined one become pixels, and the others channels.
     order = layout.outermost_first(guide.index, range(len(result.shape)))
     outer = [a for a in order[: order.index(axis)] if result.shape[a] > 1]
@@ -95,6 +98,28 @@ def concat(
         depth += frame[2]
     joined = np.concatenate([pixel * depth + channel for pixel, channel in indices], axis)
     return Value(_side_by_side(builder, ramps), joined.astype(np.int32))
+
+
+def _with_token(
+    builder: Builder, parts: Sequence[Operand], axis: int, format: Format
+) -> Value | None:
+    """Pixels and one constant pixel, such as a transformer's class token, which then pads them."""
+    token, value = parts[0], parts[-1]
+    token, value = (value, token) if isinstance(token, Value) else (token, value)
+    if len(parts) != 2 or not isinstance(token, Known) or not isinstance(value, Value):
+        return None
+    if not isinstance(format, ZeroPoint) or format.scale.size * format.zero_point.size > 1:
+        return None
+    pixels = np.moveaxis(value.index, axis, 0).reshape(value.shape[axis], -1)
+    one_pixel = token.shape[axis] == 1 and 1 < token.codes.size == value.frame[2]
+    if not (one_pixel and len(pixels) > 1 and layout.is_identity(pixels, math.prod(value.frame))):
+        return None
+    padding = [(1, 0) if parts[0] is token else (0, 1), (0, 0)]
+    wanted = layout.pad(pixels, padding, "constant")[None]
+    stream = route(builder, stream_of(value), wanted, constants.codes_in(format, token).ravel())
+    shape = (*value.shape[:axis], len(pixels) + 1, *value.shape[axis + 1 :])
+    order = [axis, *(other for other in range(len(shape)) if other != axis)]
+    return from_stream(builder, stream, layout.ordered(shape, order), format)
 
 
 def _side_by_side(builder: Builder, ramps: list[Ramp]) -> Ramp:

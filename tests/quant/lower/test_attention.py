@@ -67,3 +67,13 @@ def test_heads_are_split_and_joined_without_moving_a_code():
         s.case([s.node(g.MatMul(False, False), [joined, s.constant((1, 6, 2))])])
     )
     assert not any(isinstance(each, net.Resample | net.SelectChannels) for each in network.layers)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_class_token_is_padding(order):
+    s = Sketch(randomness.Random(2))
+    x = s.node(g.MatMul(False, False), [s.input((1, 5, 3)), s.constant((1, 3, 4))])
+    parts = [s.constant((1, 1, 4)), x][::order]
+    joined = s.node(g.Concat(1), parts, format=s.tensors[x].format)
+    network = exact_network(s.case([joined]))
+    assert [type(layer) for layer in network.layers] == [net.Conv, net.Resample]
