@@ -149,28 +149,40 @@ _MODULAR = {*AFTER.members, "source_step", "target_step", "chip_step", "ddr_step
 _MODULAR |= {"source", "target", "offset", "fill"}
 
 
+_Field = tuple[Any, int, int, data.Layout | None]
+_FIELDS: dict[int, tuple[data.Layout, list[_Field]]] = {}
+
+
+def _fields(layout: data.Layout) -> list[_Field]:
+    """Names, offsets, widths and inner layouts, which Amaranth would compute anew for each pass."""
+    if id(layout) not in _FIELDS:
+        inner = {name: f.shape for name, f in layout if isinstance(f.shape, data.Layout)}
+        fields = [(name, f.offset, f.width, inner.get(name)) for name, f in layout]
+        _FIELDS[id(layout)] = layout, fields  # Held, so that no other layout gets its id.
+    return _FIELDS[id(layout)][1]
+
+
 def pack(layout: data.Layout, fields: Any) -> int:
     """Nested dictionaries and lists as bits. A number that does not fit its field is an error."""
     bits = 0
-    for name, field in layout:
+    for name, offset, width, inner in _fields(layout):
         value = fields[name]
-        if isinstance(field.shape, data.Layout):
-            value = pack(field.shape, value)
+        if inner is not None:
+            value = pack(inner, value)
         elif name in _MODULAR:
-            value = int(value) % (1 << field.width)
-        elif not 0 <= value < 1 << field.width:
-            raise ValueError(f"{name} is {value}, which does not fit {field.width} bits")
-        bits |= int(value) << field.offset
+            value = int(value) % (1 << width)
+        elif not 0 <= value < 1 << width:
+            raise ValueError(f"{name} is {value}, which does not fit {width} bits")
+        bits |= int(value) << offset
     return bits
 
 
 def unpack(layout: data.Layout, bits: int) -> dict[Any, Any]:
     """The reverse of `pack`, with every number unsigned."""
     fields: dict[Any, Any] = {}
-    for name, field in layout:
-        value = bits >> field.offset & ((1 << field.width) - 1)
-        nested = isinstance(field.shape, data.Layout)
-        fields[name] = unpack(field.shape, value) if nested else value
+    for name, offset, width, inner in _fields(layout):
+        value = bits >> offset & ((1 << width) - 1)
+        fields[name] = value if inner is None else unpack(inner, value)
     return fields
 
 

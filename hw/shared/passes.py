@@ -5,7 +5,7 @@ in whole words. Beyond the header, byte `n` of a word is for lane `n`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -130,10 +130,12 @@ def rescale_layout(slopes: int) -> data.StructLayout:
     return data.StructLayout({"bias": 32, **arrays, "shift": 5, "below": 8, "above": 8, "zero": 8})
 
 
+@cache
 def header_words(engine: Engine) -> int:
     return ceil_div(header_layout(engine.slots).size, engine.word_bits)
 
 
+@cache
 def rescale_words(engine: Engine) -> int:
     return ceil_div(rescale_layout(engine.slopes).size, 8)
 
@@ -207,7 +209,7 @@ def _encode_rescale(engine: Engine, rescale: Rescale) -> bytes:
         raise ValueError("this engine's requantizers have one slope")
     upper = rescale.multiplier, rescale.addend
     lines = upper, rescale.lower or upper
-    fields = asdict(rescale) | {
+    fields = vars(rescale) | {
         "bias": rescale.bias % (1 << 32),
         "multipliers": [_unsigned(line[0], MULTIPLIER_BITS) for line in lines],
         "addends": [_unsigned(line[1], ADDEND_BITS) for line in lines],

@@ -1,0 +1,28 @@
+"""The shared engine's compiler, with the printer, the interpreter and the timing of its programs.
+
+`lowering` turns layers into operations, whose `kernels` say what each word of a result reads.
+`partition` fuses those into `groups` and cuts them to fit the chip, and `buffers` gives addresses.
+The `writer` makes tiles and their `parameters`, and the `assembler` adds the waits between units.
+
+May import: hw, hw.shared, quant.
+"""
+
+from nnef_fpga.hw.shared.compiler.compile import compile_network, estimate_cycles
+from nnef_fpga.hw.shared.compiler.interpreter import interpret
+from nnef_fpga.hw.shared.compiler.lowering import unsupported
+from nnef_fpga.hw.shared.compiler.printer import listing
+from nnef_fpga.hw.shared.compiler.program import Compiled, LayerProfile, Port, Program
+from nnef_fpga.hw.shared.compiler.timing import Ddr
+
+__all__ = [
+    "Compiled",
+    "Ddr",
+    "LayerProfile",
+    "Port",
+    "Program",
+    "compile_network",
+    "estimate_cycles",
+    "interpret",
+    "listing",
+    "unsupported",
+]

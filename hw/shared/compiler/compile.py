@@ -1,0 +1,171 @@
+"""The compiler's steps in their order, from an integer network to an image."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnef_fpga.hw.shared.compiler.assembler import Assembler
+from nnef_fpga.hw.shared.compiler.buffers import Placed, first_fit, in_ddr
+from nnef_fpga.hw.shared.compiler.lowering import Lowered, lower
+from nnef_fpga.hw.shared.compiler.operation import Tensor
+from nnef_fpga.hw.shared.compiler.partition import Partition
+from nnef_fpga.hw.shared.compiler.program import (
+    ALIGNMENT_BYTES,
+    DIRECTORY,
+    Compiled,
+    LayerProfile,
+    Port,
+    Program,
+    aligned,
+)
+from nnef_fpga.hw.shared.compiler.timing import Ddr, Timeline, predict
+from nnef_fpga.hw.shared.compiler.writer import Home, Writer
+from nnef_fpga.hw.shared.config import Engine
+from nnef_fpga.hw.shared.instructions import INSTRUCTION_BYTES, Region, encode
+from nnef_fpga.quant import network as net
+from nnef_fpga.quant.network import IntegerNetwork, Stream
+
+
+def estimate_cycles(network: IntegerNetwork, engine: Engine, ddr: Ddr) -> int:
+    """About the latency, from shapes alone. Raises InputError as `compile_network` does."""
+    return Partition(lower(network, engine), engine, ddr).cycles()
+
+
+def compile_network(
+    network: IntegerNetwork,
+    engine: Engine,
+    ddr: Ddr,
+    *,
+    keep: Collection[str] = (),
+    pixel_major: Collection[str] = (),
+) -> Compiled:
+    """Raises InputError, which names the layer, if the engine lacks an operation or a width.
+
+    The streams in `keep` are further outputs. Outputs in `pixel_major` have each pixel's words
+    side by side.
+    """
+    lowered = lower(network, engine, keep, pixel_major)
+    groups = Partition(lowered, engine, ddr).placed()
+    homes, sizes = _homes(engine, lowered, groups)
+    assembler = Assembler(engine, sizes)
+    writer = Writer(engine, homes, assembler)
+    for placed in groups:
+        writer.write(placed)
+    streams = {view.stream.name: view.stream for view in network.inputs}
+    streams |= {layer.name: layer.output for layer in network.layers}
+
+    def port(name: str, tensor: Tensor) -> Port:
+        return _port(engine, streams[name], tensor, homes[tensor], lowered.padding.get(name, 0))
+
+    lists = (assembler.fetches, assembler.loads, assembler.computes, assembler.stores)
+    scratch = aligned(len(writer.image) + sum(map(len, lists)) * INSTRUCTION_BYTES)
+    program = assembler.program(scratch // engine.lanes)
+    constants = np.zeros(_constant_words(engine, lowered) * engine.lanes, np.uint8)
+    for tensor, codes in lowered.constants.items():
+        port(tensor.name, tensor).pack(codes, constants)
+    timeline = predict(engine, ddr, program, writer.works)
+    return Compiled(
+        engine=engine,
+        image=_linked(writer.image, program).ljust(scratch, b"\0") + constants.tobytes(),
+        scratch_bytes=sizes[Region.IMAGE] * engine.lanes - len(constants),
+        inputs={name: port(name, tensor) for name, tensor in lowered.inputs.items()},
+        outputs={name: port(name, tensor) for name, tensor in lowered.outputs.items()},
+        program=program,
+        owners=tuple(writer.owners),
+        layers=_profile(engine, network, groups, writer, timeline),
+        latency_cycles=round(timeline.end),
+    )
+
+
+def _words(engine: Engine, tensor: Tensor) -> int:
+    return aligned(tensor.whole.words * engine.lanes) // engine.lanes
+
+
+def _constant_words(engine: Engine, lowered: Lowered) -> int:
+    """With the assembler's spare word, they start the scratch and end the image."""
+    return ALIGNMENT_BYTES // engine.lanes + sum(_words(engine, t) for t in lowered.constants)
+
+
+def _homes(
+    engine: Engine, lowered: Lowered, groups: Sequence[Placed]
+) -> tuple[dict[Tensor, Home], dict[Region, int]]:
+    """The places in DDR, and each region's words. The scratch is reused by lifetime."""
+    homes = {}
+    ends = {Region.IMAGE: ALIGNMENT_BYTES // engine.lanes, Region.INPUT: 0, Region.OUTPUT: 0}
+    fixed = lowered.constants, lowered.inputs.values(), lowered.outputs.values()
+    for region, tensors in zip(ends, fixed, strict=True):
+        for tensor in tensors:
+            homes[tensor] = Home(region, in_ddr(tensor, ends[region]))
+            ends[region] += _words(engine, tensor)
+    lifetimes: dict[Tensor, range] = {}
+    for number, placed in enumerate(groups):
+        for tensor in (*placed.group.loaded, *placed.group.stored):
+            if tensor not in homes:
+                lifetimes[tensor] = range(lifetimes.get(tensor, [number])[0], number + 1)
+    sizes, base = {tensor: _words(engine, tensor) for tensor in lifetimes}, ends[Region.IMAGE]
+    for tensor, start in first_fit(sizes, lifetimes).items():
+        homes[tensor] = Home(Region.IMAGE, in_ddr(tensor, base + start))
+        ends[Region.IMAGE] = max(ends[Region.IMAGE], base + start + sizes[tensor])
+    return homes, ends
+
+
+def _port(engine: Engine, stream: Stream, tensor: Tensor, home: Home, fill: int) -> Port:
+    offset, row, pixel, block = (words * engine.lanes for words in home.layout)
+    shape, size = (stream.height, stream.width, stream.channels), tensor.whole.words * engine.lanes
+    port = Port(shape, stream.signed, offset, size, row, pixel, block, engine.lanes, fill)
+    if tensor.order == "dense":
+        return replace(port, pixel=stream.channels, block=0, lanes=stream.channels)
+    return port
+
+
+def _linked(parameters: bytearray, program: Program) -> bytes:
+    image, directory = bytearray(parameters), []
+    for instructions in program:
+        directory += [len(image), len(instructions)]
+        image += b"".join(map(encode, instructions))
+    DIRECTORY.pack_into(image, 0, *directory)
+    return bytes(image)
+
+
+def _macs(layer: net.Layer) -> int:
+    return layer.weights.size * layer.output.pixels if hasattr(layer, "weights") else 0
+
+
+def _profile(
+    engine: Engine,
+    network: IntegerNetwork,
+    groups: Sequence[Placed],
+    writer: Writer,
+    timeline: Timeline,
+) -> tuple[LayerProfile, ...]:
+    """Each cycle goes to the layer whose instruction finishes next, and the rest to the last."""
+    cycles: Counter[str] = Counter()
+    ends = np.round([0, *timeline.computes[:-1], timeline.end]).astype(np.int64)
+    for owner, spent in zip(writer.owners, np.diff(ends).tolist(), strict=True):
+        cycles[owner] += spent
+    places: Mapping[str, tuple[int, str]] = {
+        name: (number, operation.layers[0])
+        for number, placed in reversed(list(enumerate(groups)))
+        for operation in placed.group.operations
+        for name in operation.layers
+    }
+    macs = {layer.name: _macs(layer) for layer in network.layers}
+    rows = []
+    for name in macs | dict.fromkeys(writer.owners, 0):
+        group, first = places.get(name, (0, name))
+        products = macs.get(name, 0)
+        rows.append(
+            LayerProfile(
+                name,
+                group,
+                cycles[name],
+                products,
+                products / max(cycles[name] * engine.rows * engine.lanes, 1),
+                writer.read[name] * engine.lanes,
+                writer.written[name] * engine.lanes,
+                first if first != name else None,
+            )
+        )
+    return tuple(rows)

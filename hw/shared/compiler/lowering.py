@@ -1,0 +1,306 @@
+"""From a network's layers to the engine's operations, or to the reason why there are none."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnef_fpga.hw.block import ceil_div
+from nnef_fpga.hw.shared.compiler import kernels, moves
+from nnef_fpga.hw.shared.compiler.kernels import Site
+from nnef_fpga.hw.shared.compiler.operation import Operation, Order, Refused, Tensor
+from nnef_fpga.hw.shared.compiler.tiles import MOST_PADDING, MOST_STRIDE, effort
+from nnef_fpga.hw.shared.config import Engine
+from nnef_fpga.hw.shared.fitting import Unfit
+from nnef_fpga.hw.shared.passes import TABLE_WORDS
+from nnef_fpga.quant import network as net
+from nnef_fpga.quant.errors import InputError
+from nnef_fpga.quant.network import IntegerNetwork, Ints, Stream
+
+_BYTES = np.arange(TABLE_WORDS)[None]
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """Operations in an order of evaluation, and the tensors at the ports, by their streams' names.
+
+    `padding` is the byte that must follow each row of a dense input.
+    """
+
+    operations: tuple[Operation, ...]
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    constants: Mapping[Tensor, Ints]
+    padding: Mapping[str, int]
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Refused, Unfit) as error:
+        raise InputError(f"{name} cannot run on the shared engine: {error}.") from None
+
+
+def lower(
+    network: IntegerNetwork,
+    engine: Engine,
+    keep: Collection[str] = (),
+    pixel_major: Collection[str] = (),
+) -> Lowered:
+    """The streams in `keep` are outputs too. Raises InputError at the first layer that it lacks."""
+    walk = _Walk(network, engine, keep, pixel_major)
+    for layer in network.layers:
+        with blaming(layer.name):
+            walk.add(layer)
+    return walk.finish()
+
+
+def unsupported(network: IntegerNetwork, engine: Engine | None = None) -> dict[str, str]:
+    """Why each layer that cannot run on `engine`, or on any, cannot.
+
+    Of the roundings it tries only staircases, so it is quick and needs no real weights.
+    """
+    engine, reasons = engine or Engine(slopes=2, products=True), {}
+    for layer in network.layers:
+        walk = _Walk(IntegerNetwork((), (), (layer,)), engine, (), ())
+        walk.tensors = {stream.name: walk.tensor(stream) for stream in layer.inputs}
+        try:
+            walk.add(layer)
+            if isinstance(getattr(layer, "rounding", None), net.Staircase):
+                walk.operations[-1].rounding()
+        except (Refused, Unfit) as error:
+            reasons[layer.name] = str(error)
+    return reasons
+
+
+def _is_byte(low: int, high: int) -> bool:
+    return (low >= -128 and high <= 127) or (low >= 0 and high <= 255)
+
+
+def _byte_table(layer: net.Table) -> Ints:
+    source = layer.inputs[0]
+    table = np.zeros((len(layer.entries), TABLE_WORDS), np.int64)
+    table[:, np.arange(source.low, source.high + 1) % 256] = layer.entries % 256
+    return table
+
+
+def then(first: Ints | None, second: Ints | None) -> Ints | None:
+    """The one table `[channel, byte]` that does both."""
+    if first is None or second is None:
+        return second if first is None else first
+    shape = max(len(first), len(second)), TABLE_WORDS
+    return np.take_along_axis(np.broadcast_to(second, shape), np.broadcast_to(first, shape), 1)
+
+
+def _overhangs(layer: net.Windowed) -> bool:
+    rows, columns = kernels.runs_of(layer.window, layer.output)
+    return rows.overhangs(layer.inputs[0].height) or columns.overhangs(layer.inputs[0].width)
+
+
+def _pads_in_passing(layer: net.Windowed) -> bool:
+    """Whether an instruction's own bounds and its one `fill` can do the layer's padding."""
+    runs = kernels.runs_of(layer.window, layer.output)
+    near = all(max(r.reach, -r.source) <= MOST_PADDING for r in runs)
+    even = (layer.fill == layer.fill[0]).all()
+    return not _overhangs(layer) or bool(near and even and max(layer.window.stride) <= MOST_STRIDE)
+
+
+def _codes_read(layer: net.Layer) -> list[tuple[int, int]]:
+    """The range of each input's codes, with the padding."""
+    ranges = [(stream.low, stream.high) for stream in layer.inputs]
+    windowed = isinstance(layer, net.Windowed) and _overhangs(layer)
+    if isinstance(layer, net.Windowed | net.Resample) and (windowed or type(layer) is net.Resample):
+        return [
+            (min(ranges[0][0], int(layer.fill.min())), max(ranges[0][1], int(layer.fill.max())))
+        ]
+    return ranges
+
+
+class _Walk:
+    def __init__(
+        self,
+        network: IntegerNetwork,
+        engine: Engine,
+        keep: Collection[str],
+        pixel_major: Collection[str],
+    ) -> None:
+        self._engine, self._pixel_major = engine, pixel_major
+        self._wanted = dict.fromkeys([*(view.stream.name for view in network.outputs), *keep])
+        self._readers: dict[str, list[net.Layer]] = defaultdict(list)
+        for layer in network.layers:
+            for stream in layer.inputs:
+                self._readers[stream.name].append(layer)
+        self._constants: dict[Tensor, Ints] = {}
+        self._padding: dict[str, int] = {}
+        self._producers: dict[Tensor, int] = {}
+        self.operations: list[Operation] = []
+        self._inputs = {view.stream.name: self._input(view.stream) for view in network.inputs}
+        self.tensors = dict(self._inputs)
+
+    def tensor(self, stream: Stream, order: Order = "planes") -> Tensor:
+        lanes = self._engine.lanes
+        if order == "dense":
+            words = ceil_div(stream.width * stream.channels, lanes)
+            return Tensor(stream.name, stream.height, words, lanes, 1, order)
+        blocks = ceil_div(stream.channels, lanes)
+        return Tensor(stream.name, stream.height, stream.width, stream.channels, blocks, order)
+
+    def _input(self, stream: Stream) -> Tensor:
+        if not _is_byte(stream.low, stream.high):
+            with blaming(stream.name):
+                raise Refused(f"its codes have {stream.bits} bits, and the engine's have 8")
+        padding = self._dense_padding(stream)
+        if padding is None:
+            return self.tensor(stream)
+        self._padding[stream.name] = padding
+        return self.tensor(stream, "dense")
+
+    def _dense_padding(self, stream: Stream) -> int | None:
+        """The byte after each row, if the input is best kept as dense rows.
+
+        It must go through nothing but tables to convolutions, and arrive there as their fill.
+        """
+        codes = arrived = np.arange(stream.low, stream.high + 1)
+        while stream.name not in self._wanted:
+            match self._readers[stream.name]:
+                case [net.Table(inputs=[_]) as table] if len(table.entries) == 1:
+                    arrived, stream = table.entries[0, arrived - stream.low], table.output
+                case readers:
+                    convs = [layer for layer in readers if isinstance(layer, net.Conv)]
+                    if not convs or len(convs) < len(readers) or not self._gain(stream, convs):
+                        return None
+                    for conv in filter(_overhangs, convs):
+                        codes = np.where(arrived == conv.fill[0], codes, TABLE_WORDS)
+                    return int(codes.min()) % 256 if codes.min() < TABLE_WORDS else None
+        return None
+
+    def _gain(self, stream: Stream, convs: list[net.Conv]) -> bool:
+        def cycles(order: Order) -> float:
+            source, total = self.tensor(stream, order), 0.0
+            for conv in convs:
+                site = Site(self._engine, "", (source,), self.tensor(conv.output), False, (0,))
+                operation = kernels.convolution(site, conv)
+                if not _checks_its_bounds(operation):
+                    return np.inf
+                total += effort(self._engine, operation.sweeps, site.output.blocks).cycles
+            return total + source.whole.words
+
+        return all(map(_pads_in_passing, convs)) and cycles("dense") < cycles("planes")
+
+    def _append(self, operation: Operation) -> Tensor:
+        self._producers[operation.output] = len(self.operations)
+        self.operations.append(operation)
+        return operation.output
+
+    def _copy(self, source: Tensor, name: str, order: Order, table: Ints | None = None) -> Tensor:
+        site = Site(self._engine, name, (source,), replace(source, order=order), False, (0,))
+        return self._append(replace(moves.copy(site), table=table))
+
+    def add(self, layer: net.Layer) -> None:
+        ranges = [*_codes_read(layer), (layer.output.low, layer.output.high)]
+        for low, high in ranges:
+            if not _is_byte(low, high):
+                bits = net.bits_for(low, high)
+                raise Refused(f"it works on codes of {bits} bits, and the engine's have 8")
+        if isinstance(layer, net.Constant):
+            self.tensors[layer.name] = self.tensor(layer.output)
+            self._constants[self.tensors[layer.name]] = layer.codes
+        elif isinstance(layer, net.Table) and len(layer.inputs) == 1:
+            self.tensors[layer.name] = self._look_up(layer)
+        elif isinstance(layer, net.Windowed) and not _pads_in_passing(layer):
+            self._pad_first(layer)
+        else:
+            self.tensors[layer.name] = self._append(self._operation(layer))
+
+    def _look_up(self, layer: net.Table) -> Tensor:
+        """The table joins the operation before it, if nothing else wants that one's codes."""
+        name = layer.inputs[0].name
+        source, table = self.tensors[name], _byte_table(layer)
+        if name in self._wanted or len(self._readers[name]) > 1 or source not in self._producers:
+            self._copy(source, layer.name, source.order, table)
+            place, layers = len(self.operations) - 1, ()
+        else:
+            place = self._producers[source]
+            layers, table = self.operations[place].layers, then(self.operations[place].table, table)
+        output = replace(source, name=layer.name)
+        self._producers[output] = place
+        self.operations[place] = replace(
+            self.operations[place], layers=(*layers, layer.name), output=output, table=table
+        )
+        return output
+
+    def _pad_first(self, layer: net.Windowed) -> None:
+        source = layer.inputs[0]
+        rows, columns = (np.array(run.span) for run in kernels.runs_of(layer.window, layer.output))
+        low, high = _codes_read(layer)[0]
+        padded = Stream(layer.name, len(rows), len(columns), source.channels, low, high)
+        self.add(net.Resample((source,), padded, rows, columns, layer.fill))
+        self.add(replace(layer, inputs=(padded,), window=replace(layer.window, before=(0, 0))))
+
+    def _site(self, layer: net.Layer) -> Site:
+        """An instruction reads all its bytes as signed or all as unsigned; a mix is made signed."""
+        inputs = [self.tensors[stream.name] for stream in layer.inputs]
+        ranges = _codes_read(layer)
+        above = [high > 127 for _, high in ranges]
+        unsigned = any(above) and all(low >= 0 for low, _ in ranges)
+        for n in range(len(inputs)):
+            if above[n] and not unsigned:
+                inputs[n] = self._copy(inputs[n], layer.name, "planes", _BYTES ^ 128)
+        offsets = tuple(128 * (unsigned or each) for each in above)
+        output = self.tensor(layer.output)
+        return Site(self._engine, layer.name, tuple(inputs), output, unsigned, offsets)
+
+    def _operation(self, layer: net.Layer) -> Operation:
+        match layer:
+            case net.Conv():
+                return kernels.convolution(self._site(layer), layer)
+            case net.Depthwise():
+                return kernels.depthwise(self._site(layer), layer)
+            case net.Pool() | net.GlobalPool():
+                return kernels.pool(self._site(layer), layer)
+            case net.Add():
+                return kernels.addition(self._site(layer), layer)
+            case net.Multiply():
+                return kernels.product(self._site(layer), layer)
+            case net.Extremum():
+                return kernels.extremum(self._site(layer), layer)
+            case net.ChannelReduce(function="sum"):
+                return kernels.channel_sum(self._site(layer), layer)
+            case net.Concat():
+                return moves.concatenation(self._site(layer), layer)
+            case net.SelectChannels():
+                return moves.selection(self._site(layer), layer)
+            case net.Resample():
+                return moves.resampling(self._site(layer), layer)
+            case net.Reshape():
+                return moves.reshaping(self._site(layer))
+            case net.ChannelReduce():
+                raise Refused(f"the engine has no {layer.function} over channels")
+            case net.Table():
+                raise Refused("the engine has no table of two tensors")
+            case net.CustomLayer():
+                raise Refused(f"the engine has no {layer.operation}")
+        raise Refused(f"the engine has no {type(layer).__name__} operation")
+
+    def finish(self) -> Lowered:
+        outputs = {}
+        for name in self._wanted:
+            tensor = self.tensors[name]
+            # One block of words is in both orders at once.
+            if name in self._pixel_major and tensor.blocks > 1:
+                tensor = self._copy(tensor, name, "pixels")
+            elif tensor not in self._producers:
+                tensor = self._copy(tensor, name, "planes")
+            outputs[name] = tensor
+        operations = tuple(self.operations)
+        return Lowered(operations, self._inputs, outputs, self._constants, self._padding)
+
+
+def _checks_its_bounds(operation: Operation) -> bool:
+    runs = [sweep.columns for sweep in operation.sweeps]
+    return all(
+        r.source_step <= MOST_STRIDE and max(r.reach, -r.source) <= MOST_PADDING for r in runs
+    )
