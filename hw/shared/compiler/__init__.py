@@ -3,8 +3,9 @@
 `lowering` turns layers into operations, whose `kernels` say what each word of a result reads.
 `partition` fuses those into `groups` and cuts them to fit the chip, and `buffers` gives addresses.
 The `writer` makes tiles and their `parameters`, and the `assembler` adds the waits between units.
+`sizing` chooses the engine itself.
 
-May import: hw, hw.shared, quant.
+May import: hw, hw.shared, hw.shared.movers, quant.
 """
 
 from nnef_fpga.hw.shared.compiler.compile import compile_network, estimate_cycles
@@ -12,6 +13,7 @@ from nnef_fpga.hw.shared.compiler.interpreter import interpret
 from nnef_fpga.hw.shared.compiler.lowering import unsupported
 from nnef_fpga.hw.shared.compiler.printer import listing
 from nnef_fpga.hw.shared.compiler.program import Compiled, LayerProfile, Port, Program
+from nnef_fpga.hw.shared.compiler.sizing import choose_engine
 from nnef_fpga.hw.shared.compiler.timing import Ddr
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "LayerProfile",
     "Port",
     "Program",
+    "choose_engine",
     "compile_network",
     "estimate_cycles",
     "interpret",
