@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from nnef_fpga.hw.shared.compiler.groups import Group, Part
-from nnef_fpga.hw.shared.compiler.operation import Box, Tensor
 from nnef_fpga.hw.shared.config import BANKS
+from nnef_fpga.hw.shared.operations.operation import Box, Tensor
 from nnef_fpga.quant.network import Ints
 
 Key = TypeVar("Key")

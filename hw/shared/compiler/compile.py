@@ -8,8 +8,6 @@ import numpy as np
 
 from nnef_fpga.hw.shared.compiler.assembler import Assembler
 from nnef_fpga.hw.shared.compiler.buffers import Placed, first_fit, in_ddr
-from nnef_fpga.hw.shared.compiler.lowering import Lowered, lower
-from nnef_fpga.hw.shared.compiler.operation import Tensor
 from nnef_fpga.hw.shared.compiler.partition import Partition
 from nnef_fpga.hw.shared.compiler.program import (
     ALIGNMENT_BYTES,
@@ -24,6 +22,8 @@ from nnef_fpga.hw.shared.compiler.timing import Ddr, Timeline, predict
 from nnef_fpga.hw.shared.compiler.writer import Home, Writer
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.instructions import INSTRUCTION_BYTES, Region, encode
+from nnef_fpga.hw.shared.operations.lowering import Lowered, lower
+from nnef_fpga.hw.shared.operations.operation import Tensor
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.network import IntegerNetwork, Stream
 

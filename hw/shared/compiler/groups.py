@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import product
 
 from nnef_fpga.hw.block import ceil_div
-from nnef_fpga.hw.shared.compiler.operation import NOTHING, Box, Operation, Tensor
+from nnef_fpga.hw.shared.operations.operation import NOTHING, Box, Operation, Tensor
 
 Cuts = tuple[int, int, int]
 """Into how many parts the rows, the columns and the blocks are cut."""

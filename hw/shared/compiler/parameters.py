@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnef_fpga.hw.shared.compiler.buffers import Layout
-from nnef_fpga.hw.shared.compiler.lowering import then
-from nnef_fpga.hw.shared.compiler.operation import CONSTANT, Kernel, Operation, Step
 from nnef_fpga.hw.shared.config import BANKS, Engine
 from nnef_fpga.hw.shared.cycles import FINISH_CYCLES, setup_cycles, walk_cycles
+from nnef_fpga.hw.shared.operations.lowering import then
+from nnef_fpga.hw.shared.operations.operation import CONSTANT, Kernel, Operation, Step
 from nnef_fpga.hw.shared.passes import (
     OUTSIDE,
     TABLE_WORDS,

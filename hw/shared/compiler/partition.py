@@ -8,12 +8,12 @@ from math import inf
 from nnef_fpga.hw.block import ceil_div
 from nnef_fpga.hw.shared.compiler.buffers import Placed, least_words, place
 from nnef_fpga.hw.shared.compiler.groups import WHOLE, Cuts, Group, Part
-from nnef_fpga.hw.shared.compiler.lowering import Lowered, blaming
-from nnef_fpga.hw.shared.compiler.operation import Refused
-from nnef_fpga.hw.shared.compiler.tiles import effort
 from nnef_fpga.hw.shared.compiler.timing import Ddr, words_per_cycle
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.cycles import FINISH_CYCLES
+from nnef_fpga.hw.shared.operations.lowering import Lowered, blaming
+from nnef_fpga.hw.shared.operations.operation import Refused
+from nnef_fpga.hw.shared.operations.tiles import effort
 from nnef_fpga.hw.shared.passes import TABLE_WORDS
 
 _LONGEST_IN_BANDS = 8

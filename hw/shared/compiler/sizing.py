@@ -7,12 +7,12 @@ from typing import Any
 
 from nnef_fpga.hw.block import Resources, ceil_div
 from nnef_fpga.hw.plan import UNITS, Budget
-from nnef_fpga.hw.shared.compiler.lowering import Lowered, lower, unsupported
 from nnef_fpga.hw.shared.compiler.partition import Partition
-from nnef_fpga.hw.shared.compiler.tiles import effort
 from nnef_fpga.hw.shared.compiler.timing import Ddr
 from nnef_fpga.hw.shared.config import ADDRESS_BITS, Engine
 from nnef_fpga.hw.shared.movers.cost import engine_resources
+from nnef_fpga.hw.shared.operations.lowering import Lowered, lower, unsupported
+from nnef_fpga.hw.shared.operations.tiles import effort
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork, Multiply
 

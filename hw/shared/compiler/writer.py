@@ -10,15 +10,15 @@ import numpy as np
 from nnef_fpga.hw.shared.compiler import parameters
 from nnef_fpga.hw.shared.compiler.assembler import Assembler
 from nnef_fpga.hw.shared.compiler.buffers import Layout, Placed
-from nnef_fpga.hw.shared.compiler.lowering import blaming
-from nnef_fpga.hw.shared.compiler.operation import Box, Operation, Run, Sweep, Tensor
 from nnef_fpga.hw.shared.compiler.parameters import Parameters
 from nnef_fpga.hw.shared.compiler.program import ALIGNMENT_BYTES, aligned
-from nnef_fpga.hw.shared.compiler.tiles import tiles
 from nnef_fpga.hw.shared.compiler.timing import Work
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.cycles import walk_cycles
 from nnef_fpga.hw.shared.instructions import Axis, Compute, Fetch, Load, Region, Store
+from nnef_fpga.hw.shared.operations.lowering import blaming
+from nnef_fpga.hw.shared.operations.operation import Box, Operation, Run, Sweep, Tensor
+from nnef_fpga.hw.shared.operations.tiles import tiles
 from nnef_fpga.hw.shared.passes import OUTSIDE, Pass
 from nnef_fpga.quant.network import Ints
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnef_fpga.hw.block import ceil_div
-from nnef_fpga.hw.shared.compiler import kernels, moves
-from nnef_fpga.hw.shared.compiler.kernels import Site
-from nnef_fpga.hw.shared.compiler.operation import Operation, Order, Refused, Tensor
-from nnef_fpga.hw.shared.compiler.tiles import MOST_PADDING, MOST_STRIDE, effort
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.fitting import Unfit
+from nnef_fpga.hw.shared.operations import kernels, moves
+from nnef_fpga.hw.shared.operations.kernels import Site
+from nnef_fpga.hw.shared.operations.operation import Operation, Order, Refused, Tensor
+from nnef_fpga.hw.shared.operations.tiles import MOST_PADDING, MOST_STRIDE, effort
 from nnef_fpga.hw.shared.passes import TABLE_WORDS
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.errors import InputError

@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 
 from nnef_fpga.hw.block import ceil_div
-from nnef_fpga.hw.shared.compiler.kernels import Site
-from nnef_fpga.hw.shared.compiler.operation import (
+from nnef_fpga.hw.shared.fitting import Fitted
+from nnef_fpga.hw.shared.operations.kernels import Site
+from nnef_fpga.hw.shared.operations.operation import (
     CONSTANT,
     Kernel,
     Operation,
@@ -18,7 +19,6 @@ from nnef_fpga.hw.shared.compiler.operation import (
     Step,
     Sweep,
 )
-from nnef_fpga.hw.shared.fitting import Fitted
 from nnef_fpga.hw.shared.passes import Matrix, Mode, Rescale
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.network import Ints

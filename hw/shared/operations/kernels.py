@@ -9,7 +9,9 @@ from math import gcd
 import numpy as np
 
 from nnef_fpga.hw.block import ceil_div
-from nnef_fpga.hw.shared.compiler.operation import (
+from nnef_fpga.hw.shared.config import Engine
+from nnef_fpga.hw.shared.fitting import Fitted, fit_rounding
+from nnef_fpga.hw.shared.operations.operation import (
     CONSTANT,
     Kernel,
     Operation,
@@ -19,8 +21,6 @@ from nnef_fpga.hw.shared.compiler.operation import (
     Sweep,
     Tensor,
 )
-from nnef_fpga.hw.shared.config import Engine
-from nnef_fpga.hw.shared.fitting import Fitted, fit_rounding
 from nnef_fpga.hw.shared.passes import Matrix, Mode
 from nnef_fpga.hw.shared.sums import fit_add
 from nnef_fpga.quant import network as net

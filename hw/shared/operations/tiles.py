@@ -5,10 +5,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nnef_fpga.hw.block import ceil_div
-from nnef_fpga.hw.shared.compiler.operation import Run, Sweep
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.cycles import setup_cycles, walk_cycles
 from nnef_fpga.hw.shared.instructions import AXIS
+from nnef_fpga.hw.shared.operations.operation import Run, Sweep
 from nnef_fpga.hw.shared.passes import OUTSIDE, Matrix, header_words, rescale_words
 
 MOST_STRIDE = (1 << AXIS["stride"].width) - 1
