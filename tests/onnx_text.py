@@ -41,6 +41,10 @@ def by_runtime(runtime, path, x):
     """The same from ONNX Runtime, without its optimizations."""
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if any(node.op_type == "QLinearConv" for node in onnx.load(path).graph.node):
+        # Otherwise its sums saturate on x86 without VNNI.
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = runtime.InferenceSession(str(path), options)
     name = session.get_inputs()[0].name

@@ -1,4 +1,4 @@
-"""An ONNX model in ONNX Runtime without optimizations or, with QONNX's operators, in `qonnx`."""
+"""An ONNX model in ONNX Runtime, operator by operator, or, with QONNX's operators, in `qonnx`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +17,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 _QONNX = {"Quant", "IntQuant", "BipolarQuant", "Trunc", "MultiThreshold"}
 _ROUNDING = {"QuantizeLinear", "DequantizeLinear", "QGemm", *_QONNX}
+_INTEGER_PRODUCTS = {"QLinearConv", "QLinearMatMul", "QGemm", "ConvInteger", "MatMulInteger"}
 _ONLY_FATAL = 4
 
 
@@ -80,6 +81,12 @@ def _in_session(model: onnx.ModelProto, names: Sequence[str]) -> Callable[[Array
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if any(node.op_type in _INTEGER_PRODUCTS for node in model.graph.node):
+        # On x86 without VNNI, its sums of uint8 times int8 saturate at 16 bits. The pass that
+        # avoids this, by making the weights unsigned, runs only at this level.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.log_severity_level = _ONLY_FATAL
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]

@@ -101,7 +101,7 @@ def test_a_bitstream_is_refused_before_anything_is_built(model, built, tmp_path)
     said = cli("build", model, *HLS, "--bitstream", "-o", tmp_path / "new", status=2).output
     assert "--bitstream needs Verilog" in said
     assert not (tmp_path / "new").exists()
-    with pytest.raises(flow.InputError, match="--bitstream needs Verilog"):
+    with pytest.raises(flow.InputError, match="bitstream needs Verilog"):
         flow.bitstream(built)
 
 

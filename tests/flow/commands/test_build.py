@@ -146,7 +146,8 @@ def test_a_rebuild_keeps_the_users_files_and_a_valid_bitstream(built):
 @pytest.mark.slow
 def test_without_vivado_the_build_is_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    result = cli("build", MODEL, "-o", tmp_path, *SMALL, "--bitstream", status=2)
+    options = "--bitstream", "--toolchain", "vivado"
+    result = cli("build", MODEL, "-o", tmp_path, *SMALL, *options, status=2)
     assert "vivado -mode batch" in result.stderr
     assert (tmp_path / "plan.json").exists()
 

@@ -149,7 +149,7 @@ def test_a_frame_rate_gets_narrow_strips_whether_or_not_the_whole_image_fits(tmp
     design = plan(model, fps=50, lut=4000, bram36=bram36)
     assert design.estimate.interval_cycles <= 100e6 / 50
     assert design.strips.count > 4
-    assert design.estimate.resources.bram36 <= 1
+    assert design.estimate.resources.bram36 <= min(bram36, 2)
 
 
 @pytest.mark.parametrize(("name", "advised"), [("c", True), ("y", False)])

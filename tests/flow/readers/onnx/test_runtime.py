@@ -82,6 +82,7 @@ def test_statically_quantized_models_run_as_they_are(tmp_path, network, kind):
         }
     found = flow.run(path, SAMPLES[:, 0]).outputs["y"]
     assert decibels(found, by_runtime(runtime, path, SAMPLES)) > 30
+    assert flow.compare(path, SAMPLES[:, 0]).departure is None
     flow.convert(path, tmp_path / "nnef")
     assert np.array_equal(flow.run(tmp_path / "nnef", SAMPLES[:, 0]).outputs["y"], found)
     pytest.importorskip("nnef").load_graph(str(tmp_path / "nnef"))
