@@ -196,12 +196,12 @@ def all_jobs() -> list[Job]:
         *(Job(f"{case.parent.name}/{case.name}", "conformance", case) for case in cases),
         *map(_exported, [*exported, *sorted(EXPORTERS.glob("*/model.nnef.tgz"))]),
         Job("heavy", "scale", networks.HEAVY, steps=("build",), limits={"build_megabytes": 1200}),
-        Job(
-            "at-the-limits",
-            "scale",
-            networks.AT_THE_LIMITS,
-            steps=("inspect",),
-            limits={"inspect_megabytes": 200},
+        *(
+            Job(name, "scale", model, steps=("inspect",), limits={"inspect_megabytes": 200})
+            for name, model in (
+                ("at-the-limits", networks.AT_THE_LIMITS),
+                ("long-text", networks.LONG_TEXT),
+            )
         ),
         Job(
             "mobilenet-v2-run",

@@ -126,6 +126,22 @@ AT_THE_LIMITS = Structure(
 )
 """A tensor of the most items that the reader takes, and nearly the most weights."""
 
+_LONGEST = 26_000
+LONG_TEXT = Structure(
+    Network(
+        shape=(4, 8, 8),
+        outputs=f"conv{_LONGEST}",
+        filters={f"w{n}": (4, 4) for n in range(_LONGEST)},
+        body="conv0 = copy(image);\n"
+        + "".join(
+            f"conv{n + 1} = conv(conv{n}, w{n}, 0.0, stride = [1, 1], dilation = [1, 1], "
+            "border = 'constant', padding = [(1, 1), (1, 1)], groups = 1);\n"
+            for n in range(_LONGEST)
+        ),
+    )
+)
+"""Nearly the most tokens that the reader takes, spelled as exporters do."""
+
 WIDE_IMAGE = Network(
     shape=(1, 16, 1920),
     outputs="conv4",

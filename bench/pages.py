@@ -43,7 +43,7 @@ def render(template: str, jobs: Sequence[Job], measured: Mapping[str, results.Fi
 
 
 def _with_rates(figures: results.Figures) -> results.Figures:
-    if "interval_cycles" not in figures:
+    if not {"interval_cycles", "design_hash"} <= figures.keys():
         return figures
     dsps = figures.get("dsp", figures["predicted_dsp"])
     return figures | {

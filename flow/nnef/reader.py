@@ -1,6 +1,7 @@
 """Reads a model: expands its graph statement by statement, and gives tensors names and formats."""
 
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,7 +30,8 @@ def read(path: str | PathLike[str], *, data: bool = True) -> Graph:
 
     Without `data`, variables hold None and no `.dat` file needs to be there.
     """
-    return _Reader(open_source(Path(path)), data).read()
+    with open_source(Path(path)) as source:
+        return _Reader(source, data).read()
 
 
 def model_files(path: str | PathLike[str]) -> dict[str, bytes]:
@@ -37,11 +39,11 @@ def model_files(path: str | PathLike[str]) -> dict[str, bytes]:
 
     It does not check the tensor files: `read` does.
     """
-    source = open_source(Path(path))
-    reader = _Reader(source, data=False)
-    reader.read()
-    files = {name: text.encode() for name in (GRAPH, QUANT) if (text := source.text(name))}
-    return files | {name: source.read(name) or b"" for name in reader.tensor_files()}
+    with open_source(Path(path)) as source:
+        reader = _Reader(source, data=False)
+        reader.read()
+        files = {name: text.encode() for name in (GRAPH, QUANT) if (text := source.text(name))}
+        return files | {name: source.read(name) or b"" for name in reader.tensor_files()}
 
 
 def read_files(files: Mapping[str, bytes]) -> Graph:
@@ -105,7 +107,8 @@ class _Reader:
             )
         document = parse_document(GRAPH, text)
         self._text = text
-        self._graph = document.graph
+        self._graph = replace(document.graph, body=())
+        self._statements = deque(document.graph.body)  # Each is freed once it is expanded.
         self._outputs = set(document.graph.outputs)
         formats_text = source.text(QUANT) or ""
         self._formats = _formats_by_tensor(parse_quantizations(QUANT, formats_text))
@@ -118,7 +121,8 @@ class _Reader:
     def read(self) -> Graph:
         graph = self._graph
         with _room_to_recurse():
-            for statement in graph.body:
+            while self._statements:
+                statement = self._statements.popleft()
                 with self._at(Position(GRAPH, statement.line)):
                     self._assign(statement)
         for name, entry in self._formats.items():

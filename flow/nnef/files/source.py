@@ -4,11 +4,14 @@ import gzip
 import io
 import re
 import tarfile
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 import webencodings
 
@@ -21,6 +24,7 @@ QUANT = "graph.quant"
 _GZIP = b"\x1f\x8b"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _TAR_HEADER_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 20
 _DAMAGE = (
     tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError,
     IndexError, RuntimeError,
@@ -102,21 +106,30 @@ class _Archive(Source):
             raise InputError(f"{self.path}: {name} cannot be unpacked: {error}.") from None
 
 
-def open_source(path: Path) -> Source:
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
     """Opens a folder, a graph's text in its folder, or a tar, gzipped tar or zip archive."""
+    with ExitStack() as files:
+        yield _opened(path, files)
+
+
+def _opened(path: Path, files: ExitStack) -> Source:
     try:
         if path.is_dir():
             return _Folder(path)
         if not path.is_file():
             raise InputError(f"{path}: there is no such model.")
-        with path.open("rb") as file:
-            head = file.read(512)
+        with path.open("rb") as start:
+            head = start.read(512)
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read: {error}.") from None
     if head.startswith((_GZIP, *_ZIP)) or head[257:262] == b"ustar" or path.suffix == ".tar":
         _check_size(path, path.stat().st_size, limits.FILE_BYTES)
         try:
-            members = _zip(path) if head.startswith(_ZIP) else _tar(path, head.startswith(_GZIP))
+            file: IO[bytes] = files.enter_context(path.open("rb"))
+            if head.startswith(_GZIP):
+                file = _unpacked(path, file, files.enter_context(tempfile.TemporaryFile()))
+            members = _zip(path, file) if head.startswith(_ZIP) else _tar(path, file)
         except _DAMAGE as error:
             raise InputError(f"{path}: the archive is damaged or cut short: {error}.") from None
         return _Archive(path, members)
@@ -159,7 +172,7 @@ def _member_name(path: Path, name: str, *, link: bool) -> str | None:
     return None if "__MACOSX" in inner.split("/") else inner
 
 
-class _TarBuffer(io.BytesIO):
+class _TarHeaders(io.FileIO):
     """`tarfile` reads extended headers whole, at whatever size they claim."""
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -168,16 +181,25 @@ class _TarBuffer(io.BytesIO):
         return super().read(size)
 
 
-def _tar(path: Path, compressed: bool) -> Members:
-    buffer = _TarBuffer()
-    with gzip.open(path) if compressed else path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            buffer.write(chunk)
-            _check_size(path, buffer.tell(), limits.FILE_BYTES, "unpacked, it is")
-    buffer.seek(0)
-    content = memoryview(buffer.getvalue())
+def _unpacked(path: Path, packed: IO[bytes], scratch: IO[bytes]) -> IO[bytes]:
+    """On disk, since members are read in any order and may not fit in memory together."""
+    with gzip.open(packed) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            scratch.write(chunk)
+            _check_size(path, scratch.tell(), limits.FILE_BYTES, "unpacked, it is")
+    scratch.seek(0)
+    return scratch
+
+
+def _tar(path: Path, file: IO[bytes]) -> Members:
+    headers = _TarHeaders(file.fileno(), closefd=False)
+
+    def content(member: tarfile.TarInfo) -> bytes:
+        headers.seek(member.offset_data)
+        return io.FileIO.read(headers, member.size)
+
     members: dict[str, tuple[int, Callable[[], bytes]]] = {}
-    with tarfile.open(fileobj=buffer, mode="r:") as archive:
+    with tarfile.open(fileobj=headers, mode="r:") as archive:
         for count, member in enumerate(archive, 1):
             _check_count(path, count)
             original = members.get(inner_name(member.linkname) or "") if member.islnk() else None
@@ -188,24 +210,23 @@ def _tar(path: Path, compressed: bool) -> Members:
             elif name and member.issparse():
                 raise InputError(f"{path}: {name} is sparse. Pack it again without --sparse.")
             elif name and member.isfile():
-                view = content[member.offset_data : member.offset_data + member.size]
-                members[name] = member.size, view.tobytes
+                members[name] = member.size, partial(content, member)
     return members
 
 
-def _zip(path: Path) -> Members:
-    content = path.read_bytes()
+def _zip(path: Path, file: IO[bytes]) -> Members:
     # Counted on the bytes, because `zipfile` builds its whole directory before it can be asked.
-    _check_count(path, content.count(b"PK\x01\x02"))
-    archive = zipfile.ZipFile(io.BytesIO(content))
+    chunks = iter(partial(file.read, _CHUNK_BYTES), b"")
+    _check_count(path, sum(chunk.count(b"PK\x01\x02") for chunk in chunks))
+    archive = zipfile.ZipFile(file)
     unpacked = sum(member.file_size for member in archive.infolist())
     _check_size(path, unpacked, limits.FILE_BYTES, "unpacked, it is")
 
     def unpack(member: zipfile.ZipInfo) -> bytes:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile("only stored and deflated members are read")
-        with archive.open(member) as file:
-            return file.read(member.file_size + 1)
+        with archive.open(member) as content:
+            return content.read(member.file_size + 1)
 
     members: dict[str, tuple[int, Callable[[], bytes]]] = {}
     for member in archive.infolist():

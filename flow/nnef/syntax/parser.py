@@ -1,7 +1,8 @@
 """Text to syntax tree, with an LALR grammar of NNEF 1.0.5."""
 
 import re
-from functools import cache
+import sys
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -101,13 +102,25 @@ def _number(text: str) -> int | float:
     return int(text) if digits.isdigit() and len(digits) < 20 else single(float(text))
 
 
+@lru_cache(maxsize=256)
+def _short_literal(text: str) -> syntax.Literal:
+    """A long graph repeats a few strides, sizes and paddings, which thus take memory once."""
+    return _literal(text)
+
+
+def _literal(text: str) -> syntax.Literal:
+    if text.startswith("["):
+        return syntax.Literal([_number(item.strip()) for item in text[1:-1].split(",")])
+    return syntax.Literal(_number(text))
+
+
 def _identifier(token: Token) -> str:
     """tract writes a name that NNEF does not allow as `i"name"`. Only our own start with `%`."""
-    return re.sub("^%|^$", "_", token[2:-1]) if token.endswith('"') else str(token)
+    return sys.intern(re.sub("^%|^$", "_", token[2:-1]) if token.endswith('"') else str(token))
 
 
 def _text(token: Token) -> str:
-    return re.sub(r"""\\(["'\\])""", r"\1", token[1:-1])
+    return sys.intern(re.sub(r"""\\(["'\\])""", r"\1", token[1:-1]))
 
 
 @v_args(inline=True)
@@ -155,10 +168,9 @@ class _Tree(Transformer[Token, Any]):
         return syntax.Literal(_WORDS[token]) if token in _WORDS else syntax.Name(_identifier(token))
 
     def number(self, token: Token) -> Expression:
-        return syntax.Literal(_number(token))
+        return (_short_literal if len(token) < 40 else _literal)(str(token))
 
-    def numbers(self, token: Token) -> Expression:
-        return syntax.Literal([_number(item.strip()) for item in token[1:-1].split(",")])
+    numbers = number
 
     def string(self, token: Token) -> Expression:
         return syntax.Literal(_text(token))
@@ -186,10 +198,11 @@ class _Tree(Transformer[Token, Any]):
         return syntax.Comprehension(pairs, condition, item)
 
     def invocation(self, name: Token, generic: Token | None, *arguments: Any) -> Expression:
-        return syntax.Invocation(str(name), generic[1:-1].strip() if generic else None, arguments)
+        item = sys.intern(generic[1:-1].strip()) if generic else None
+        return syntax.Invocation(sys.intern(str(name)), item, arguments)
 
     def argument(self, name: Token | None, value: Expression) -> Any:
-        return (str(name) if name else None), value
+        return (sys.intern(str(name)) if name else None), value
 
     def tuple(self, *items: Expression) -> Expression:
         return syntax.Items(tuple, items)

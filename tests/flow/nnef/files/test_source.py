@@ -3,6 +3,7 @@
 import io
 import os
 import tarfile
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -51,6 +52,18 @@ def test_archives(tmp_path, plain, name, top):
     archive = pack(tmp_path / name, JUNK | {top + name: content for name, content in FILES.items()})
     assert summary(read(archive)) == plain
     assert model_files(archive) == FILES
+
+
+@pytest.mark.parametrize("name", ["m.tar", "m.tgz", "m.zip"])
+def test_an_archive_is_not_held_in_memory(tmp_path, plain, name):
+    noise = np.random.default_rng(0).bytes(8 << 20)
+    archive = pack(tmp_path / name, {"unread.dat": noise} | FILES)
+    tracemalloc.start()
+    try:
+        assert summary(read(archive)) == plain
+        assert tracemalloc.get_traced_memory()[1] < len(noise) / 2
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_path_to_the_text(tmp_path, plain):
