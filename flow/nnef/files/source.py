@@ -128,7 +128,7 @@ def _opened(path: Path, files: ExitStack) -> Source:
         try:
             file: IO[bytes] = files.enter_context(path.open("rb"))
             if head.startswith(_GZIP):
-                file = _unpacked(path, file, files.enter_context(tempfile.TemporaryFile()))
+                file = files.enter_context(_unpacked(path, file))
             members = _zip(path, file) if head.startswith(_ZIP) else _tar(path, file)
         except _DAMAGE as error:
             raise InputError(f"{path}: the archive is damaged or cut short: {error}.") from None
@@ -181,14 +181,15 @@ class _TarHeaders(io.FileIO):
         return super().read(size)
 
 
-def _unpacked(path: Path, packed: IO[bytes], scratch: IO[bytes]) -> IO[bytes]:
+@contextmanager
+def _unpacked(path: Path, packed: IO[bytes]) -> Iterator[IO[bytes]]:
     """On disk, since members are read in any order and may not fit in memory together."""
-    with gzip.open(packed) as file:
+    with gzip.open(packed) as file, tempfile.TemporaryFile() as scratch:
         while chunk := file.read(_CHUNK_BYTES):
             scratch.write(chunk)
             _check_size(path, scratch.tell(), limits.FILE_BYTES, "unpacked, it is")
-    scratch.seek(0)
-    return scratch
+        scratch.seek(0)
+        yield scratch
 
 
 def _tar(path: Path, file: IO[bytes]) -> Members:
