@@ -32,6 +32,10 @@ class Engine(Entry):
     """With two, a requantizer has another slope below its pivot, as a leaky ReLU needs."""
     products: bool = False
     """Whether the accumulators can multiply two tensors."""
+    transposes: bool = False
+    """Whether a tensor can be transposed on its way to be the array's weights."""
+    softmax_lanes: Literal[0, 1, 2, 4] = 0
+    """Codes a cycle that a load can make a softmax of."""
     memory_words: Annotated[int, Field(ge=BANKS, le=1 << ADDRESS_BITS, multiple_of=BANKS)] = 4096
     memory: Literal["bram", "uram"] = "bram"
     queue_words: Count = 512
@@ -49,6 +53,11 @@ class Engine(Entry):
     def rows(self) -> int:
         """Of the matrix: the codes that the array takes each cycle."""
         return self.slots * self.lanes
+
+    @property
+    def stage_bits(self) -> int:
+        """Of a transfer's `Stage`, as far as the circuit looks at it."""
+        return 2 if self.transposes or self.softmax_lanes else 0
 
     @property
     def word_bits(self) -> int:

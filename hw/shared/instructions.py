@@ -24,6 +24,18 @@ class Region(enum.IntEnum, shape=2):
     OUTPUT = 2
 
 
+class Stage(enum.IntEnum, shape=2):
+    """What is done to words from DDR on their way, if the engine can. See `hw.shared.stages`."""
+
+    NONE = 0
+    TRANSPOSE = 1
+    """Of a `Fetch` of whole squares of `lanes` words."""
+    SETUP = 2
+    """Of a `Load` whose words set the softmax up. It writes one word of anything, at `chip`."""
+    SOFTMAX = 3
+    """Of a `Load` of whole pixels, in one run."""
+
+
 @dataclass(frozen=True)
 class After:
     """An instruction starts once so many of this frame's instructions have finished.
@@ -53,6 +65,7 @@ class Transfer:
     ddr_step: int = 0
     chip: int = 0
     chip_step: int = 0
+    stage: Stage = Stage.NONE
 
 
 class Fetch(Transfer):
@@ -119,6 +132,7 @@ TRANSFER = data.StructLayout(
         "ddr_step": 28,
         "chip": ADDRESS_BITS,
         "chip_step": ADDRESS_BITS,
+        "stage": 2,
     }
 )
 AXIS = data.StructLayout(
@@ -198,5 +212,5 @@ def decode(kind: type[Instruction], encoded: bytes) -> Instruction:
         fields |= {axis: Axis(**fields[axis]) for axis in ("rows", "columns")}
         fields |= {flag: bool(fields[flag]) for flag in ("unsigned", "lookup")}
     else:
-        fields["region"] = Region(fields["region"])
+        fields |= {"region": Region(fields["region"]), "stage": Stage(fields["stage"])}
     return kind(**fields)

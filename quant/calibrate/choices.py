@@ -14,10 +14,14 @@ from nnef_fpga.quant.calibrate.masks import mask_sources
 from nnef_fpga.quant.calibrate.observation import Observations
 from nnef_fpga.quant.calibrate.parts import Division, Piece, probability
 from nnef_fpga.quant.calibrate.placement import sharing_groups, whole_valued
+from nnef_fpga.quant.calibrate.structure import fixed, is_scaling
 from nnef_fpga.quant.calibrate.weights import float_weights, rounded_weights
 from nnef_fpga.quant.formats import Reals
 
 Tensors = dict[str, g.Tensor]
+
+_LOPSIDED = 1.5
+"""A range whose ends are within this ratio loses a quarter of a bit at most if it is made even."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +56,12 @@ def choices(
             groups = [group for group in groups if all([p.name] != group for p in own)]
             make = partial(_banded, graph, seen, division, own)
             found.append(Choice(tuple(piece.name for piece in own), cache(make)))
-    whole = whole_valued(graph)
+    whole, factors = whole_valued(graph), _factors(graph)
     flags = {name for name in mask_sources(graph) if _is_flag(seen, name)}
     for group in groups:
-        make = partial(_shared, graph, seen, group, whole.issuperset(group))
+        make = partial(
+            _shared, graph, seen, group, whole.issuperset(group), not factors.isdisjoint(group)
+        )
         if flags.issuperset(group):
             make = partial(_flags, graph, group)
         found.append(Choice(tuple(group), cache(make)))
@@ -78,7 +84,7 @@ def with_widths(graph: g.Graph, choices: Sequence[Choice], widths: Sequence[int]
 
 
 def _shared(
-    graph: g.Graph, seen: Observations, group: Sequence[str], whole: bool, bits: int
+    graph: g.Graph, seen: Observations, group: Sequence[str], whole: bool, even: bool, bits: int
 ) -> Tensors:
     each = np.array([seen.extremes[name] for name in group])
     extremes = np.stack([each[..., 0].min(axis=0), each[..., 1].max(axis=0)], axis=-1)
@@ -102,7 +108,20 @@ def _shared(
         producers = {node.output: node for node in graph.nodes}
         if all(probability(producers, name) for name in group):
             ends = np.minimum(ends, 1)
+        reach = np.abs(ends).max()
+        if reach < _LOPSIDED * np.abs(ends).min() and even:
+            ends = np.array([-half / (half - 1), 1]) * reach
     return {name: _formatted(graph.tensors[name], ends, bits) for name in group}
+
+
+def _factors(graph: g.Graph) -> set[str]:
+    """What products of two changing tensors read. A zero point there costs more products."""
+    constant, names = fixed(graph), set()
+    for node in reversed(graph.nodes):
+        is_product = isinstance(node.operation, g.MatMul) and constant.isdisjoint(node.inputs)
+        if is_product or (node.output in names and is_scaling(graph, node)):
+            names.update(node.inputs)
+    return names
 
 
 def _flags(graph: g.Graph, group: Sequence[str], bits: int) -> Tensors:

@@ -5,7 +5,7 @@ It starts from the operations of `hw.shared.operations`.
 The `writer` makes tiles and their `parameters`, and the `assembler` adds the waits between units.
 `sizing` chooses the engine itself.
 
-May import: hw, hw.shared, hw.shared.movers, hw.shared.operations, quant.
+May import: hw, hw.shared, hw.shared.movers, hw.shared.operations, hw.shared.stages, quant.
 """
 
 from nnef_fpga.hw.shared.compiler.compile import compile_network, estimate_cycles

@@ -15,6 +15,7 @@ from nnef_fpga.hw.shared.instructions import (
     Fetch,
     Load,
     Region,
+    Stage,
     Store,
     Transfer,
 )
@@ -26,6 +27,11 @@ _EPOCH = 1 << (COUNT_BITS - 3)
 
 def addresses(start: int, step: int, transfer: Transfer) -> Ints:
     return np.add.outer(start + step * np.arange(transfer.runs), np.arange(transfer.words)).ravel()
+
+
+def landings(load: Load) -> Ints:
+    """The words of the activation memory that a load writes."""
+    return addresses(load.chip, load.chip_step, load)[: 1 if load.stage == Stage.SETUP else None]
 
 
 def _latest(uses: Ints, words: Ints) -> int:
@@ -40,6 +46,9 @@ class Assembler:
 
     def __init__(self, engine: Engine, region_words: Mapping[Region, int]) -> None:
         self.fetches: list[Fetch] = []
+        self.passes: list[Fetch] = []
+        """For each `Compute`, its fetches as if they were one."""
+        self._from_scratch: set[int] = set()
         self.loads: list[Load] = []
         self.computes: list[Compute] = []
         self.stores: list[Store] = []
@@ -66,7 +75,7 @@ class Assembler:
 
     def load(self, load: Load) -> None:
         self._keep_in_step()
-        chip = addresses(load.chip, load.chip_step, load)
+        chip = landings(load)
         ddr = addresses(load.ddr, load.ddr_step, load)
         stores = max(_latest(self._stored, chip), _latest(self._ddr_written[load.region], ddr))
         self.loads.append(replace(load, after=self._after(0, _latest(self._used, chip), stores)))
@@ -82,12 +91,32 @@ class Assembler:
         self.stores.append(replace(store, after=after))
         self._stored[chip] = written[ddr] = len(self.stores)
 
-    def compute(self, compute: Compute, fetch: Fetch, reads: Ints, writes: Ints) -> None:
-        """`fetch` brings its passes."""
+    def compute(
+        self,
+        compute: Compute,
+        fetch: Fetch,
+        reads: Ints,
+        writes: Ints,
+        splices: Mapping[int, Fetch],
+    ) -> None:
+        """`fetch` brings its passes, but for the words that `splices` bring from the scratch."""
         self._keep_in_step()
         loads = max(_latest(self._loaded, reads), _latest(self._loaded, writes))
-        after = self._after(loads, _latest(self._computed, reads), _latest(self._stored, writes))
-        self.fetches.append(replace(fetch, after=self._met))
+        spliced = [addresses(each.ddr, each.ddr_step, each) for each in splices.values()]
+        ready = max((_latest(self._ddr_written[Region.IMAGE], each) for each in spliced), default=0)
+        stores = max(_latest(self._stored, writes), ready)
+        after = self._after(loads, _latest(self._computed, reads), stores)
+        self.passes.append(replace(fetch, after=self._after(stores=ready)))
+        done = 0
+        for start, splice in (*splices.items(), (fetch.words, None)):
+            if start > done:
+                self.fetches.append(
+                    Fetch(after=self._met, ddr=fetch.ddr + done, words=start - done)
+                )
+            if splice:
+                self._from_scratch.add(len(self.fetches))
+                self.fetches.append(replace(splice, after=self.passes[-1].after))
+                done = start + splice.words * splice.runs
         self.computes.append(replace(compute, after=after))
         self._used[reads] = self._used[writes] = self._computed[writes] = len(self.computes)
 
@@ -98,4 +127,5 @@ class Assembler:
             return replace(transfer, ddr=transfer.ddr + scratch * (transfer.region == Region.IMAGE))
 
         loads, stores = (list(map(moved, each)) for each in (self.loads, self.stores))
-        return Program(self.fetches, loads, self.computes, stores)
+        fetches = [moved(f) if n in self._from_scratch else f for n, f in enumerate(self.fetches)]
+        return Program(fetches, loads, self.computes, stores)

@@ -64,8 +64,9 @@ def compile_network(
     program = assembler.program(scratch // engine.lanes)
     constants = np.zeros(_constant_words(engine, lowered) * engine.lanes, np.uint8)
     for tensor, codes in lowered.constants.items():
-        port(tensor.name, tensor).pack(codes, constants)
-    timeline = predict(engine, ddr, program, writer.works)
+        frame = Stream(tensor.name, tensor.height, tensor.width, tensor.channels, 0, 0)
+        _port(engine, frame, tensor, homes[tensor], 0).pack(codes, constants)
+    timeline = predict(engine, ddr, program._replace(fetches=assembler.passes), writer.works)
     return Compiled(
         engine=engine,
         image=_linked(writer.image, program).ljust(scratch, b"\0") + constants.tobytes(),
@@ -73,6 +74,7 @@ def compile_network(
         inputs={name: port(name, tensor) for name, tensor in lowered.inputs.items()},
         outputs={name: port(name, tensor) for name, tensor in lowered.outputs.items()},
         program=program,
+        passes=tuple(assembler.passes),
         owners=tuple(writer.owners),
         layers=_profile(engine, network, groups, writer, timeline),
         latency_cycles=round(timeline.end),
@@ -94,7 +96,8 @@ def _homes(
     """The places in DDR, and each region's words. The scratch is reused by lifetime."""
     homes = {}
     ends = {Region.IMAGE: ALIGNMENT_BYTES // engine.lanes, Region.INPUT: 0, Region.OUTPUT: 0}
-    fixed = lowered.constants, lowered.inputs.values(), lowered.outputs.values()
+    own = [*lowered.constants, *(each.scratch for each in lowered.operations if each.scratch)]
+    fixed = own, lowered.inputs.values(), lowered.outputs.values()
     for region, tensors in zip(ends, fixed, strict=True):
         for tensor in tensors:
             homes[tensor] = Home(region, in_ddr(tensor, ends[region]))
@@ -130,6 +133,8 @@ def _linked(parameters: bytearray, program: Program) -> bytes:
 
 
 def _macs(layer: net.Layer) -> int:
+    if isinstance(layer, net.MatMul):
+        return layer.output.pixels * layer.output.channels * layer.inputs[0].channels
     return layer.weights.size * layer.output.pixels if hasattr(layer, "weights") else 0
 
 

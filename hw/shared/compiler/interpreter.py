@@ -10,11 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from nnef_fpga.hw.shared.compiler.assembler import addresses
+from nnef_fpga.hw.shared.compiler.assembler import addresses, landings
 from nnef_fpga.hw.shared.compiler.program import Bytes, Compiled, Program
-from nnef_fpga.hw.shared.instructions import COUNT_BITS, After, Compute, Fetch, Load, Region, Store
+from nnef_fpga.hw.shared.instructions import (
+    COUNT_BITS,
+    After,
+    Compute,
+    Fetch,
+    Load,
+    Region,
+    Stage,
+    Store,
+)
 from nnef_fpga.hw.shared.meaning import ComputeModel, writes
 from nnef_fpga.hw.shared.passes import Words, decode_pass
+from nnef_fpga.hw.shared.stages.meaning import softmax, transposed
 from nnef_fpga.quant.network import Ints
 
 Unit = type[Load] | type[Compute] | type[Store]
@@ -50,7 +60,7 @@ class _Machine:
         lists = zip((Fetch, Load, Compute, Store), Program.of(compiled.image), strict=True)
         self._waiting: dict[type, deque[Any]] = {kind: deque(each) for kind, each in lists}
         self._counts = dict.fromkeys(LOADS_FIRST, 0)
-        self._queue = np.zeros((0, engine.lanes), np.uint8)
+        self._queue = self._setup = np.zeros((0, engine.lanes), np.uint8)
         self._landing: deque[tuple[Ints, Words]] = deque()
 
     def _leads(self, after: After) -> list[int]:
@@ -79,11 +89,18 @@ class _Machine:
             ddr = addresses(instruction.ddr, instruction.ddr_step, instruction)
             chip = addresses(instruction.chip, instruction.chip_step, instruction)
             if unit is Load:
-                self._chip[chip] = self.ddr[instruction.region][ddr]
+                self._load(instruction, self.ddr[instruction.region][ddr])
             else:
                 self.ddr[instruction.region][ddr] = self._chip[chip]
         self._counts[unit] += 1
         return True
+
+    def _load(self, load: Load, words: Words) -> None:
+        if load.stage == Stage.SETUP:
+            self._setup, words = words, words[-1:]
+        elif load.stage == Stage.SOFTMAX:
+            words = softmax(self._setup, words)
+        self._chip[landings(load)] = words
 
     def _take(self, count: int) -> Words:
         while len(self._queue) < count:
@@ -91,6 +108,7 @@ class _Machine:
             if fetch is None:
                 raise RuntimeError("a Compute waits for parameters that no Fetch brings")
             words = self.ddr[fetch.region][addresses(fetch.ddr, fetch.ddr_step, fetch)]
+            words = transposed(words) if fetch.stage == Stage.TRANSPOSE else words
             self._queue = np.concatenate([self._queue, words])
         taken, self._queue = self._queue[:count], self._queue[count:]
         return taken

@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
 from nnef_fpga.hw.shared.compiler.buffers import Layout
 from nnef_fpga.hw.shared.config import BANKS, Engine
 from nnef_fpga.hw.shared.cycles import FINISH_CYCLES, setup_cycles, walk_cycles
+from nnef_fpga.hw.shared.instructions import Stage
 from nnef_fpga.hw.shared.operations.lowering import then
-from nnef_fpga.hw.shared.operations.operation import CONSTANT, Kernel, Operation, Step
+from nnef_fpga.hw.shared.operations.operation import CONSTANT, Kernel, Operation, Splice, Step
 from nnef_fpga.hw.shared.passes import (
     OUTSIDE,
     TABLE_WORDS,
@@ -20,8 +22,15 @@ from nnef_fpga.hw.shared.passes import (
     Tap,
     Words,
     encode_pass,
+    header_words,
 )
+from nnef_fpga.hw.shared.stages.transposer import square_cycles
 from nnef_fpga.quant.network import Ints
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Spliced(Pass):
+    splices: Sequence[Splice | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +47,8 @@ class Parameters:
     setups: Mapping[tuple[int, bool], int]
     taps: float
     writes: float
+    splices: Mapping[int, Splice]
+    """By the first of the `words` that each replaces."""
 
     def cycles(self, pixels: int) -> int:
         """From the start of the first walk to the end of the last."""
@@ -49,20 +60,27 @@ class Parameters:
 
 
 def encoded(engine: Engine, passes: Sequence[Pass]) -> Parameters:
-    setups = []
-    for each in passes:
+    words, setups = [encode_pass(engine, each) for each in passes], []
+    splices: dict[int, Splice] = {}
+    for each, start in zip(passes, accumulate(map(len, words), initial=0), strict=False):
         weights, rescales, tables = (
             x is not None for x in (each.weights, each.rescales, each.tables)
         )
         cycles = setup_cycles(engine, weights=weights, rescales=rescales, tables=tables)
-        setups.append((cycles, tables))
+        own = getattr(each, "splices", ())
+        splices |= {
+            start + header_words(engine) + n * engine.lanes: s for n, s in enumerate(own) if s
+        }
+        squares = sum(s.stage == Stage.TRANSPOSE for s in own if s)
+        setups.append((cycles + squares * (square_cycles(engine) - engine.lanes), tables))
     return Parameters(
-        np.concatenate([encode_pass(engine, each) for each in passes]),
+        np.concatenate(words),
         len(passes),
         setups[0][0] + FINISH_CYCLES * setups[0][1],
         Counter(setups[1:]),
         sum(len(each.taps) for each in passes) / len(passes),
         sum(each.target is not None for each in passes) / len(passes),
+        splices,
     )
 
 
@@ -95,7 +113,11 @@ def passes_of(
     held_weights, held_rescales = np.zeros(0, np.int64), None
     for block in blocks:
         for step in kernel.steps(block):
-            for taps, mode, weights in _packed(engine, step, sources):
+            for taps, mode, weights, splices in _packed(engine, step, sources):
+                if any(splices):
+                    passes.append(_Spliced(taps=taps, mode=mode, weights=weights, splices=splices))
+                    held_weights = np.zeros(0, np.int64)
+                    continue
                 kept = np.array_equal(weights, held_weights)
                 passes.append(Pass(taps=taps, mode=mode, weights=None if kept else weights))
                 held_weights = weights
@@ -117,14 +139,14 @@ def passes_of(
 
 def _packed(
     engine: Engine, step: Step, sources: Sequence[Layout]
-) -> Iterator[tuple[tuple[Tap, ...], Mode, Ints]]:
+) -> Iterator[tuple[tuple[Tap, ...], Mode, Ints, list[Splice | None]]]:
     """Each pass takes a tap from each of the banks that have most left, which needs the fewest."""
     taps: list[Tap] = []
-    waiting: list[list[int]] = [[] for _ in range(BANKS + 1)]
+    waiting: list[list[int]] = [[] for _ in range(BANKS + engine.slots)]
     for number, (source, block, row, column) in enumerate(step.taps.tolist()):
         if source == CONSTANT:
             taps.append(Tap(0, OUTSIDE))
-            waiting[BANKS].append(number)
+            min(waiting[BANKS:], key=len).append(number)
         else:
             offset = sources[source].address(row, column, block) - sources[0].origin
             # A tap beyond what its field holds is in a window that never leaves the tensor.
@@ -134,5 +156,6 @@ def _packed(
     while any(waiting):
         fullest = sorted(waiting, key=len)[-engine.slots :]
         chosen = sorted(bank.pop() for bank in fullest if bank)
-        yield tuple(taps[number] for number in chosen), mode, weights[chosen]
+        splices = [step.splices[number] for number in chosen if step.splices]
+        yield tuple(taps[number] for number in chosen), mode, weights[chosen], splices
         mode = Mode.ADD

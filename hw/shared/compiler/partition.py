@@ -132,7 +132,7 @@ class Partition:
             found += self._fitting(group, [(n, 1, 1) for n in _counts(height, least) if n > 1])
         if stop - start == 1 and not any(choice.doubled for choice in found):
             output = group.operations[0].output
-            for blocks in {1, output.blocks}:
+            for blocks in {1, output.blocks if group.operations[0].divisible else 1}:
                 found += self._fitting(group, [(n, 1, blocks) for n in _counts(output.height)])
                 found += self._fitting(
                     group, [(output.height, n, blocks) for n in _counts(output.width)]

@@ -19,9 +19,14 @@ def _lines(compiled: Compiled, passes: bool) -> Iterator[str]:
     yield f"# Addresses count words of {engine.lanes} bytes. Instructions count from 1."
     for number, load in enumerate(program.loads, 1):
         yield f"load {number}: {_transfer(load)}"
-    each = zip(program.computes, program.fetches, compiled.owners, strict=True)
+    each = zip(program.computes, compiled.passes, compiled.owners, strict=True)
+    fetches = enumerate(program.fetches, 1)
     for number, (compute, fetch, owner) in enumerate(each, 1):
-        yield f"fetch {number}: {_transfer(fetch)}"
+        words = fetch.words
+        while words:
+            count, piece = next(fetches)
+            words -= piece.words * piece.runs
+            yield f"fetch {count}: {_transfer(piece)}"
         yield f"compute {number}: {owner}: {_compute(compute)}"
         if passes:
             yield from (f"    {_pass(one)}" for one in _passes(compiled, fetch, compute.passes))
@@ -44,6 +49,7 @@ def _transfer(transfer: Transfer) -> str:
         "queue" if isinstance(transfer, Fetch) else place("chip", transfer.chip, transfer.chip_step)
     )
     source, target = (chip, ddr) if isinstance(transfer, Store) else (ddr, chip)
+    target = f"{transfer.stage.name.lower()} -> {target}" if transfer.stage else target
     return f"{transfer.runs} x {transfer.words} words, {source} -> {target}{_after(transfer.after)}"
 
 

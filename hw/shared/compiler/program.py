@@ -105,7 +105,7 @@ class LayerProfile:
 class Compiled:
     """`image` and then `scratch_bytes` more are one buffer in DDR. Ports have their streams' names.
 
-    `owners` names the layer of each `Compute`.
+    `owners` names the layer of each `Compute`, and `passes` has its fetches as if they were one.
     """
 
     engine: Engine
@@ -114,6 +114,7 @@ class Compiled:
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     program: Program
+    passes: tuple[Fetch, ...]
     owners: tuple[str, ...]
     layers: tuple[LayerProfile, ...]
     latency_cycles: int

@@ -11,10 +11,10 @@ from nnef_fpga.hw.shared.compiler.partition import Partition
 from nnef_fpga.hw.shared.compiler.timing import Ddr
 from nnef_fpga.hw.shared.config import ADDRESS_BITS, Engine
 from nnef_fpga.hw.shared.movers.cost import engine_resources
-from nnef_fpga.hw.shared.operations.lowering import Lowered, lower, unsupported
+from nnef_fpga.hw.shared.operations.lowering import Lowered, ablest_engine, lower, unsupported
 from nnef_fpga.hw.shared.operations.tiles import effort
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.network import IntegerNetwork, Multiply
+from nnef_fpga.quant.network import IntegerNetwork, MatMul, Multiply
 
 _MEMORIES = sorted(
     {words << shift for words in (1024, 1536, 1792) for shift in range(ADDRESS_BITS - 10)}
@@ -41,9 +41,13 @@ def choose_engine(
     `port_bytes` is the width of the processor's ports. Raises InputError if no engine fits, or if
     none can run the network.
     """
+    ablest = ablest_engine(network)
+    one_slope = unsupported(network, ablest.model_copy(update={"slopes": 1}))
     needs = {
         "products": any(isinstance(layer, Multiply) for layer in network.layers),
-        "slopes": 1 + (unsupported(network, Engine(products=True)) != unsupported(network)),
+        "slopes": 1 + (one_slope != unsupported(network)),
+        "transposes": any(isinstance(each, MatMul) and each.transposed for each in network.layers),
+        "softmax_lanes": ablest.softmax_lanes,
     }
     arrays = list(_arrays(ddr, port_bytes, needs))
     fitting = [engine for array in arrays if (engine := _with_dsps(array, budget))]

@@ -13,7 +13,8 @@ from nnef_fpga.hw.block import ceil_div
 from nnef_fpga.hw.shared.compiler.program import Program
 from nnef_fpga.hw.shared.config import BANKS, Engine
 from nnef_fpga.hw.shared.cycles import FINISH_CYCLES, walk_cycles
-from nnef_fpga.hw.shared.instructions import After, Compute, Transfer
+from nnef_fpga.hw.shared.instructions import After, Compute, Stage, Transfer
+from nnef_fpga.hw.shared.stages.softmax import SOFTMAX_CYCLES, word_cycles
 
 _BURST_BEATS = 16
 _BURSTS_IN_FLIGHT = 8
@@ -61,6 +62,8 @@ def _pace(engine: Engine, ddr: Ddr, transfer: Transfer) -> float:
     burst = max(_BURST_BEATS * engine.port_bytes // engine.lanes, 1)
     cycles = max((ddr.latency_cycles + 10) / (_BURSTS_IN_FLIGHT * engine.ports), 2)
     bursts = ceil_div(transfer.words, burst)
+    if transfer.stage == Stage.SOFTMAX:
+        return transfer.words / (transfer.words * word_cycles(engine) + SOFTMAX_CYCLES)
     return min(words_per_cycle(engine, ddr), transfer.words / (bursts * cycles))
 
 

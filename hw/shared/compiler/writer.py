@@ -15,9 +15,10 @@ from nnef_fpga.hw.shared.compiler.program import ALIGNMENT_BYTES, aligned
 from nnef_fpga.hw.shared.compiler.timing import Work
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.cycles import walk_cycles
-from nnef_fpga.hw.shared.instructions import Axis, Compute, Fetch, Load, Region, Store
+from nnef_fpga.hw.shared.instructions import Axis, Compute, Fetch, Load, Region, Stage, Store
 from nnef_fpga.hw.shared.operations.lowering import blaming
-from nnef_fpga.hw.shared.operations.operation import Box, Operation, Run, Sweep, Tensor
+from nnef_fpga.hw.shared.operations.operation import Box, Operation, Run, Splice, Sweep, Tensor
+from nnef_fpga.hw.shared.operations.softmax import LoadedSoftmax
 from nnef_fpga.hw.shared.operations.tiles import tiles
 from nnef_fpga.hw.shared.passes import OUTSIDE, Pass
 from nnef_fpga.quant.network import Ints
@@ -75,6 +76,12 @@ def _transfers(box: Box, chip: Layout, ddr: Layout) -> Iterator[dict[str, Any]]:
         }
 
 
+def _fetch(scratch: int, splice: Splice) -> Fetch:
+    words, runs = (splice.words, 1) if splice.step == 1 else (1, splice.words)
+    ddr = scratch + splice.start
+    return Fetch(ddr=ddr, words=words, runs=runs, ddr_step=splice.step, stage=splice.stage)
+
+
 class Writer:
     """`image` has room for the directory, and the parameters so far. Traffic counts words."""
 
@@ -101,6 +108,7 @@ class Writer:
                     for fields in self._moves(tensor, part.boxes[tensor], layouts[tensor]):
                         self._assembler.load(Load(**fields))
                 if part.boxes[output].words:
+                    self._set_aside(operation, part.boxes[output], layouts)
                     with blaming(name):
                         self._compute(operation, part.boxes[output], layouts)
                 if output in part.shares:
@@ -118,7 +126,34 @@ class Writer:
             for fields in _transfers(share, chip, home.layout):
                 yield fields | {"region": home.region}
 
+    def _set_aside(self, operation: Operation, box: Box, layouts: Mapping[Tensor, Layout]) -> None:
+        """Stores what the operation needs in its scratch, for this box of its result."""
+        if operation.scratch:
+            source = operation.inputs[-1]
+            box = operation.read_by(operation.sweeps_in(box)[0], box.blocks, source)
+            self.written[operation.layers[0]] += box.words
+            for fields in self._moves(operation.scratch, box, layouts[source]):
+                self._assembler.store(Store(**fields))
+
+    def _softmax(self, operation: LoadedSoftmax, box: Box, chip: Layout) -> None:
+        assert operation.scratch is not None
+        setup, spare = operation.setup, self._engine.memory_words - 1
+        start = self._homes[setup].layout.origin
+        self._assembler.load(Load(ddr=start, words=setup.width, chip=spare, stage=Stage.SETUP))
+        self.read[operation.layers[0]] += setup.width + box.words
+        for fields in self._moves(operation.scratch, box, chip):
+            runs = Load(**fields)
+            for n in range(runs.runs):
+                place = {
+                    "ddr": runs.ddr + n * runs.ddr_step,
+                    "chip": runs.chip + n * runs.chip_step,
+                }
+                self._assembler.load(Load(**place, words=runs.words, stage=Stage.SOFTMAX))
+
     def _compute(self, operation: Operation, box: Box, layouts: Mapping[Tensor, Layout]) -> None:
+        if isinstance(operation, LoadedSoftmax):
+            self._softmax(operation, box, layouts[operation.output])
+            return
         tables = self._tables_of(operation)
         if tables is not None and len(tables) > 1:
             self._table = None
@@ -186,9 +221,10 @@ class Writer:
         writes: Ints,
     ) -> None:
         name, cycles = operation.layers[0], found.cycles(instruction.pixels)
-        self._assembler.compute(
-            instruction, Fetch(ddr=start, words=len(found.words)), reads, writes
-        )
+        scratch = self._homes[operation.scratch].layout.origin if operation.scratch else 0
+        splices = {place: _fetch(scratch, splice) for place, splice in found.splices.items()}
+        fetch = Fetch(ddr=start, words=len(found.words))
+        self._assembler.compute(instruction, fetch, reads, writes, splices)
         walking = found.passes * walk_cycles(instruction.pixels) / cycles
         self.works.append(
             Work(cycles, found.first_setup, found.taps * walking, found.writes * walking)

@@ -62,7 +62,8 @@ class Geometry:
     def burst(self) -> data.StructLayout:
         """`length` is the words less one, and `last` marks the last burst of an instruction."""
         place = {"region": 2, "ddr": TRANSFER["ddr"].width, "chip": ADDRESS_BITS}
-        return data.StructLayout({**place, "length": range(self.burst_words), "sink": 3, "last": 1})
+        goal = {"sink": 3, "stage": self.engine.stage_bits, "last": 1}
+        return data.StructLayout({**place, "length": range(self.burst_words), **goal})
 
     @property
     def bases(self) -> data.ArrayLayout:
@@ -167,6 +168,7 @@ class Cutter(wiring.Component):
             burst.chip.eq(chip),
             burst.length.eq(length),
             burst.sink.eq(self._sink),
+            burst.stage.eq(transfer.stage),
             burst.last.eq(ends_transfer),
         ]
         return m

@@ -11,6 +11,8 @@ from nnef_fpga.hw.shared.config import ADDRESS_BITS, BANKS, Engine
 from nnef_fpga.hw.shared.movers import reader, writer
 from nnef_fpga.hw.shared.movers.banks import URAM_BITS, URAM_WORDS
 from nnef_fpga.hw.shared.movers.top import LOAD_WORDS
+from nnef_fpga.hw.shared.stages.softmax import softmax_resources
+from nnef_fpga.hw.shared.stages.transposer import transposer_resources
 
 _FIXED = Resources(lut=2300, lutram=500, carry4=290, carry_sites=600)
 """Registers, lists of instructions and cutters, as Yosys counts them. No size changes them."""
@@ -20,7 +22,7 @@ _PORT_CONTROL = Resources(lut=130, lutram=28, carry4=14, carry_sites=35)
 
 def engine_resources(engine: Engine) -> Resources:
     """Of the whole design."""
-    return compute_resources(engine) + mover_resources(engine)
+    return compute_resources(engine) + mover_resources(engine) + _stage_resources(engine)
 
 
 def mover_resources(engine: Engine) -> Resources:
@@ -31,8 +33,15 @@ def mover_resources(engine: Engine) -> Resources:
         port += credit_fifo_resources(bits, words)
     merging = Resources(lut=bits * (engine.ports > 1))
     loaded = credit_fifo_resources(bits + ADDRESS_BITS + 1, LOAD_WORDS)
-    queue = credit_fifo_resources(bits, max(engine.queue_words, BURST_BEATS), "bram")
+    queue = credit_fifo_resources(
+        bits + engine.transposes, max(engine.queue_words, BURST_BEATS), "bram"
+    )
     return _FIXED + port * engine.ports + merging + loaded + queue + _bank_resources(engine)
+
+
+def _stage_resources(engine: Engine) -> Resources:
+    transposer = transposer_resources(engine) * engine.transposes
+    return transposer + softmax_resources(engine) if engine.softmax_lanes else transposer
 
 
 def _bank_resources(engine: Engine) -> Resources:

@@ -18,7 +18,7 @@ _ORDER_DEPTH = 32
 def arrival(geometry: Geometry) -> data.StructLayout:
     """A word, with its burst's `sink`. `last` marks the last word of a burst that is `last`."""
     fields = {"word": geometry.engine.word_bits, "chip": ADDRESS_BITS, "sink": 3, "last": 1}
-    return data.StructLayout(fields)
+    return data.StructLayout({**fields, "stage": geometry.engine.stage_bits})
 
 
 class _Port(wiring.Component):
@@ -106,7 +106,10 @@ class Reader(wiring.Component):
         ports = [_Port(geometry) for _ in self.buses]
         asked = Signal(self._geometry.burst, reset_less=True)
         kept = data.StructLayout(
-            {name: geometry.burst[name].shape for name in ("chip", "length", "sink", "last")}
+            {
+                name: geometry.burst[name].shape
+                for name in ("chip", "length", "sink", "stage", "last")
+            }
         )
         m.submodules.order = order = StreamFifo(width=kept.size, depth=_ORDER_DEPTH)
 
@@ -150,6 +153,7 @@ class Reader(wiring.Component):
             self.o.payload.word.eq(registered(m, select(source, [p.o.payload for p in ports]))),
             self.o.payload.chip.eq(registered(m, (burst.chip + index)[:ADDRESS_BITS])),
             self.o.payload.sink.eq(registered(m, burst.sink)),
+            self.o.payload.stage.eq(registered(m, burst.stage)),
             self.o.payload.last.eq(registered(m, burst.last & ends)),
         ]
         return m

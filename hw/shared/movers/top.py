@@ -1,7 +1,7 @@
 """The whole shared engine, which runs its program once for each start."""
 
 from amaranth import Cat, Module
-from amaranth.lib import data, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.ddr import axi
@@ -9,11 +9,14 @@ from nnef_fpga.hw.logic import flagged
 from nnef_fpga.hw.manifest import Bus
 from nnef_fpga.hw.parts.fifo import CreditFifo
 from nnef_fpga.hw.shared.config import Engine
+from nnef_fpga.hw.shared.instructions import Stage
 from nnef_fpga.hw.shared.movers.banks import Banks, spare_write
 from nnef_fpga.hw.shared.movers.bursts import Cutter, Geometry, Sink
 from nnef_fpga.hw.shared.movers.lists import LENGTH_BITS, Lists
 from nnef_fpga.hw.shared.movers.reader import Reader
 from nnef_fpga.hw.shared.movers.writer import Writer
+from nnef_fpga.hw.shared.stages.softmax import SoftmaxStage
+from nnef_fpga.hw.shared.stages.transposer import Transposer
 
 LOAD_WORDS = 32
 """That may wait for their bank before they hold up the parameters behind them."""
@@ -87,12 +90,13 @@ class SharedEngine(wiring.Component):
         # Parameters claim their place before they are asked for, so they never hold up a load.
         given, asked = reader.o.payload, reader.i[2]
         m.submodules.parameters = queue = CreditFifo(
-            width=engine.word_bits,
+            width=engine.word_bits + engine.transposes,
             depth=max(engine.queue_words, geometry.burst_words),
             claim=geometry.burst_words,
             storage="bram",
         )
-        wiring.connect(m, queue.o, compute.parameters)
+        parameters = _through(m, queue.o, Transposer(engine) if engine.transposes else None)
+        wiring.connect(m, parameters, compute.parameters)
         m.d.comb += [
             asked.payload.eq(fetch.o.payload),
             asked.valid.eq(fetch.o.valid & queue.room),
@@ -100,20 +104,22 @@ class SharedEngine(wiring.Component):
             queue.reserve.eq(asked.valid & asked.ready),
             queue.unclaimed.eq(~asked.payload.length),
             queue.write.eq(reader.o.valid & (given.sink == Sink.QUEUE)),
-            queue.data.eq(given.word),
+            queue.data.eq(Cat(given.word, given.stage == Stage.TRANSPOSE)),
         ]
 
         entry = data.StructLayout({"write": spare_write(engine), "last": 1})
-        m.submodules.loaded = loaded = CreditFifo(width=entry.size, depth=LOAD_WORDS)
-        oldest = data.View(entry, loaded.o.payload)
+        staged = engine.stage_bits * bool(engine.softmax_lanes)
+        m.submodules.loaded = loaded = CreditFifo(width=entry.size + staged, depth=LOAD_WORDS)
+        landing = _through(m, loaded.o, SoftmaxStage(engine) if staged else None)
+        oldest = data.View(entry, landing.payload)
         m.d.comb += [
             reader.room.eq(loaded.room),
             loaded.reserve.eq(reader.taken & (reader.taken_sink == Sink.MEMORY)),
             loaded.write.eq(reader.o.valid & (given.sink == Sink.MEMORY)),
-            loaded.data.eq(Cat(given.word, given.chip, given.last)),
+            loaded.data.eq(Cat(given.word, given.chip, given.last, given.stage)),
             banks.load.payload.eq(oldest.write),
-            banks.load.valid.eq(loaded.o.valid),
-            loaded.o.ready.eq(banks.load.ready),
+            banks.load.valid.eq(landing.valid),
+            landing.ready.eq(banks.load.ready),
         ]
 
         # A word that failed may be an instruction. This stops the bursts before it can act.
@@ -126,7 +132,7 @@ class SharedEngine(wiring.Component):
         m.d.comb += [
             lists.start.eq(orders.start),
             lists.finished.fetches.eq(flagged(m, queue.write & given.last)),
-            lists.finished.loads.eq(flagged(m, loaded.o.valid & loaded.o.ready & oldest.last)),
+            lists.finished.loads.eq(flagged(m, landing.valid & landing.ready & oldest.last)),
             lists.finished.computes.eq(compute.finished),
             lists.finished.stores.eq(writer.finished),
             orders.busy.eq(lists.busy),
@@ -136,3 +142,14 @@ class SharedEngine(wiring.Component):
             orders.finished.eq(lists.computed),
         ]
         return m
+
+
+def _through(
+    m: Module, words: stream.Interface, stage: wiring.Component | None
+) -> stream.Interface:
+    """The words after a stage, if the engine has it."""
+    if stage is None:
+        return words
+    m.submodules[type(stage).__name__.lower()] = stage
+    wiring.connect(m, words, stage.i)
+    return stage.o

@@ -1,4 +1,4 @@
 """A network's layers as the shared engine's operations, which have no addresses yet.
 
-May import: hw, hw.shared, quant.
+May import: hw, hw.shared, hw.shared.stages, quant.
 """

@@ -12,7 +12,13 @@ from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.fitting import Unfit
 from nnef_fpga.hw.shared.operations import kernels, moves
 from nnef_fpga.hw.shared.operations.kernels import Site
+from nnef_fpga.hw.shared.operations.matmul import matrix_product
 from nnef_fpga.hw.shared.operations.operation import Operation, Order, Refused, Tensor
+from nnef_fpga.hw.shared.operations.softmax import (
+    MOST_SOFTMAX_LANES,
+    has_inner_softmax,
+    loaded_softmax,
+)
 from nnef_fpga.hw.shared.operations.tiles import MOST_PADDING, MOST_STRIDE, effort
 from nnef_fpga.hw.shared.passes import TABLE_WORDS
 from nnef_fpga.quant import network as net
@@ -58,12 +64,18 @@ def lower(
     return walk.finish()
 
 
+def ablest_engine(network: IntegerNetwork) -> Engine:
+    """With every ability that is worth having for this network."""
+    lanes = MOST_SOFTMAX_LANES * has_inner_softmax(network)
+    return Engine(slopes=2, products=True, transposes=True, softmax_lanes=lanes)
+
+
 def unsupported(network: IntegerNetwork, engine: Engine | None = None) -> dict[str, str]:
     """Why each layer that cannot run on `engine`, or on any, cannot.
 
     Of the roundings it tries only staircases, so it is quick and needs no real weights.
     """
-    engine, reasons = engine or Engine(slopes=2, products=True), {}
+    engine, reasons = engine or ablest_engine(network), {}
     for layer in network.layers:
         walk = _Walk(IntegerNetwork((), (), (layer,)), engine, (), ())
         walk.tensors = {stream.name: walk.tensor(stream) for stream in layer.inputs}
@@ -212,6 +224,8 @@ class _Walk:
             self.tensors[layer.name] = self._look_up(layer)
         elif isinstance(layer, net.Windowed) and not _pads_in_passing(layer):
             self._pad_first(layer)
+        elif isinstance(layer, net.Softmax):
+            self.tensors[layer.name] = self._softmax(layer)
         else:
             self.tensors[layer.name] = self._append(self._operation(layer))
 
@@ -232,6 +246,34 @@ class _Walk:
         )
         return output
 
+    def _softmax(self, layer: net.Softmax) -> Tensor:
+        """Nothing can join it, so it does not count as its result's producer."""
+        name = layer.inputs[0].name
+        source = self.tensors[name]
+        private = name not in self._wanted and len(self._readers[name]) == 1
+        if source.order != "pixels" and private and source in self._producers:
+            place, source = self._producers[source], replace(source, order="pixels")
+            self.operations[place] = replace(self.operations[place], output=source)
+        elif source.order != "pixels":
+            source = self._copy(source, layer.name, "pixels")
+        output = self.tensor(layer.output, "pixels")
+        site = Site(self._engine, layer.name, (source,), output, False, (0,))
+        operation, setup = loaded_softmax(site, layer)
+        self._constants[operation.setup] = setup
+        self.operations.append(operation)
+        return output
+
+    def _matmul(self, layer: net.MatMul) -> Operation:
+        site, stream = self._site(replace(layer, inputs=layer.inputs[:1])), layer.inputs[1]
+        second, unsigned = self.tensors[stream.name], stream.high > 127
+        if unsigned or (layer.transposed and stream.channels % self._engine.lanes):
+            # A selection of all channels gives signed bytes, and zeros in the spare lanes.
+            own = Site(self._engine, layer.name, (second,), self.tensor(stream), unsigned, (0,))
+            every = net.SelectChannels((stream,), stream, np.arange(stream.channels))
+            second = self._append(moves.selection(own, every))
+        inputs, offsets = (*site.inputs, second), (*site.offsets, 128 * unsigned)
+        return matrix_product(replace(site, inputs=inputs, offsets=offsets), layer)
+
     def _pad_first(self, layer: net.Windowed) -> None:
         source = layer.inputs[0]
         rows, columns = (np.array(run.span) for run in kernels.runs_of(layer.window, layer.output))
@@ -249,6 +291,8 @@ class _Walk:
         for n in range(len(inputs)):
             if above[n] and not unsigned:
                 inputs[n] = self._copy(inputs[n], layer.name, "planes", _BYTES ^ 128)
+            elif len(inputs) > 1 and inputs[n].order == "pixels":
+                inputs[n] = self._copy(inputs[n], layer.name, "planes")
         offsets = tuple(128 * (unsigned or each) for each in above)
         output = self.tensor(layer.output)
         return Site(self._engine, layer.name, tuple(inputs), output, unsigned, offsets)
@@ -265,6 +309,8 @@ class _Walk:
                 return kernels.addition(self._site(layer), layer)
             case net.Multiply():
                 return kernels.product(self._site(layer), layer)
+            case net.MatMul():
+                return self._matmul(layer)
             case net.Extremum():
                 return kernels.extremum(self._site(layer), layer)
             case net.ChannelReduce(function="sum"):

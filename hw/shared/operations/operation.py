@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from nnef_fpga.hw.shared.fitting import Fitted
+from nnef_fpga.hw.shared.instructions import Stage
 from nnef_fpga.hw.shared.passes import Matrix, Mode
 from nnef_fpga.quant.network import Ints
 
@@ -99,6 +100,15 @@ class Run(NamedTuple):
         return self.span.start < 0 or self.span.stop > extent
 
 
+class Splice(NamedTuple):
+    """A tap's first `words` weights: `step` apart, from `start` in an operation's scratch."""
+
+    start: int
+    words: int
+    step: int
+    stage: Stage = Stage.NONE
+
+
 class Step(NamedTuple):
     """One sum of products, which `mode` joins to the accumulators. It may take many passes.
 
@@ -108,6 +118,8 @@ class Step(NamedTuple):
     mode: Mode
     taps: Ints
     weights: Ints
+    splices: Sequence[Splice | None] = ()
+    """For each tap, the weights that are computed at run time and take the place of these."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +160,10 @@ class Operation:
     fill: int = 0
     table: Ints | None = None
     """`[channel, byte]`, with one row if all channels share it."""
+    scratch: Tensor | None = None
+    """A place in DDR of its own, where its last input is stored before it starts."""
+    divisible: bool = True
+    """Whether some blocks of a pixel can be computed without the others."""
 
     def sweeps_in(self, box: Box) -> list[Sweep]:
         parts = (

@@ -15,7 +15,7 @@ from nnef_fpga.quant.lower.values.layout import Index, place
 from nnef_fpga.quant.lower.values.rounding import round_to
 from nnef_fpga.quant.lower.values.routing import constant
 from nnef_fpga.quant.lower.values.value import Operand, Value, align_with, settle_naturally
-from nnef_fpga.quant.network import Stream
+from nnef_fpga.quant.network import Stream, bits_for
 
 
 def apply_format(builder: Builder, operand: Operand, format: Format) -> Operand:
@@ -101,5 +101,10 @@ def send(builder: Builder, known: Known, frame: tuple[int, int, int], index: Ind
     rows, shifts = constants.without_shifts(rows)
     integers, units = constants.integer_rows(rows)
     offset = units * 0 if shifts is None else shifts
+    low, high = int(integers.min()), int(integers.max())
+    # Counted from their zero point, a format's codes take a bit more than they need.
+    if low < 0 and (high - low).bit_length() < bits_for(low, high):
+        middle = (low + high + 1) // 2
+        integers, offset = integers - middle, offset + middle * units
     stream = constant(builder, integers.T.reshape(frame), integers.min(), integers.max())
     return Value(Ramp(stream, units, offset), index)
