@@ -265,6 +265,23 @@ def product(site: Site, layer: net.Multiply) -> Operation:
     return _by_word(site, Kernel(steps, 3, Matrix.DIAGONAL), rounding)
 
 
+def channel_extremum(site: Site, layer: net.ChannelReduce) -> Operation:
+    """A pass for each channel brings it to the first lane."""
+    lanes, channels = site.engine.lanes, layer.inputs[0].channels
+
+    def steps(_: int) -> list[Step]:
+        picks = np.zeros((lanes, 1, lanes, lanes), np.int64)
+        picks[:, 0, :, 0] = np.eye(lanes) * (-1 if layer.function == "min" else 1)
+        return [
+            Step(Mode.LARGEST if c else Mode.FIRST, _same_word([0], c // lanes), picks[c % lanes])
+            for c in range(channels)
+        ]
+
+    low, high = accumulator_bounds(layer)
+    rounding = partial(_fit_reduction, site, layer.function, channels, layer.rounding, low, high)
+    return site.operation(site.each_pixel(Kernel(steps, channels, Matrix.DENSE)), rounding)
+
+
 def channel_sum(site: Site, layer: net.ChannelReduce) -> Operation:
     channels = layer.inputs[0].channels
     fill, ones = np.zeros(channels, np.int64), np.ones((1, 1, 1, channels), np.int64)

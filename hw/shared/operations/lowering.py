@@ -10,7 +10,7 @@ import numpy as np
 from nnef_fpga.hw.block import ceil_div
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.fitting import Unfit
-from nnef_fpga.hw.shared.operations import kernels, moves
+from nnef_fpga.hw.shared.operations import blends, kernels, moves
 from nnef_fpga.hw.shared.operations.kernels import Site
 from nnef_fpga.hw.shared.operations.matmul import matrix_product
 from nnef_fpga.hw.shared.operations.operation import Operation, Order, Refused, Tensor
@@ -20,6 +20,7 @@ from nnef_fpga.hw.shared.operations.softmax import (
     loaded_softmax,
 )
 from nnef_fpga.hw.shared.operations.tiles import MOST_PADDING, MOST_STRIDE, effort
+from nnef_fpga.hw.shared.operations.wide import Blend, is_byte, without_wide_sums
 from nnef_fpga.hw.shared.passes import TABLE_WORDS
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.errors import InputError
@@ -57,6 +58,7 @@ def lower(
     pixel_major: Collection[str] = (),
 ) -> Lowered:
     """The streams in `keep` are outputs too. Raises InputError at the first layer that it lacks."""
+    network = _in_bytes(network, keep)
     walk = _Walk(network, engine, keep, pixel_major)
     for layer in network.layers:
         with blaming(layer.name):
@@ -76,7 +78,8 @@ def unsupported(network: IntegerNetwork, engine: Engine | None = None) -> dict[s
     Of the roundings it tries only staircases, so it is quick and needs no real weights.
     """
     engine, reasons = engine or ablest_engine(network), {}
-    for layer in network.layers:
+    layers = _in_bytes(network, ()).layers
+    for layer in layers:
         walk = _Walk(IntegerNetwork((), (), (layer,)), engine, (), ())
         walk.tensors = {stream.name: walk.tensor(stream) for stream in layer.inputs}
         try:
@@ -85,11 +88,26 @@ def unsupported(network: IntegerNetwork, engine: Engine | None = None) -> dict[s
                 walk.operations[-1].rounding()
         except (Refused, Unfit) as error:
             reasons[layer.name] = str(error)
-    return reasons
+    # What is left to other circuits takes its wide sums along, and a resize that only it reads.
+    alone = {layer.name for layer in layers if not isinstance(layer, Blend)}
+    left, wanted = set(), {view.stream.name for view in network.outputs}
+    for layer in reversed(network.layers):
+        output = layer.output
+        if layer.name in left and not is_byte(output.low, output.high):
+            reasons.setdefault(layer.name, _too_wide(output.low, output.high))
+        elif layer.name in left - wanted and layer.name not in alone:
+            reasons.setdefault(layer.name, "only layers that the engine lacks read its result")
+        (left if layer.name in reasons else wanted).update(stream.name for stream in layer.inputs)
+    return {layer.name: reasons[layer.name] for layer in network.layers if layer.name in reasons}
 
 
-def _is_byte(low: int, high: int) -> bool:
-    return (low >= -128 and high <= 127) or (low >= 0 and high <= 255)
+def _in_bytes(network: IntegerNetwork, keep: Collection[str]) -> IntegerNetwork:
+    wanted = [*(view.stream.name for view in network.outputs), *keep]
+    return replace(network, layers=tuple(without_wide_sums(network.layers, wanted)))
+
+
+def _too_wide(low: int, high: int) -> str:
+    return f"it works on codes of {net.bits_for(low, high)} bits, and the engine's have 8"
 
 
 def _byte_table(layer: net.Table) -> Ints:
@@ -161,7 +179,7 @@ class _Walk:
         return Tensor(stream.name, stream.height, stream.width, stream.channels, blocks, order)
 
     def _input(self, stream: Stream) -> Tensor:
-        if not _is_byte(stream.low, stream.high):
+        if not is_byte(stream.low, stream.high):
             with blaming(stream.name):
                 raise Refused(f"its codes have {stream.bits} bits, and the engine's have 8")
         padding = self._dense_padding(stream)
@@ -214,9 +232,8 @@ class _Walk:
     def add(self, layer: net.Layer) -> None:
         ranges = [*_codes_read(layer), (layer.output.low, layer.output.high)]
         for low, high in ranges:
-            if not _is_byte(low, high):
-                bits = net.bits_for(low, high)
-                raise Refused(f"it works on codes of {bits} bits, and the engine's have 8")
+            if not is_byte(low, high):
+                raise Refused(_too_wide(low, high))
         if isinstance(layer, net.Constant):
             self.tensors[layer.name] = self.tensor(layer.output)
             self._constants[self.tensors[layer.name]] = layer.codes
@@ -315,6 +332,10 @@ class _Walk:
                 return kernels.extremum(self._site(layer), layer)
             case net.ChannelReduce(function="sum"):
                 return kernels.channel_sum(self._site(layer), layer)
+            case net.ChannelReduce(function="max" | "min"):
+                return kernels.channel_extremum(self._site(layer), layer)
+            case Blend():
+                return blends.blend(self._site(layer), layer)
             case net.Concat():
                 return moves.concatenation(self._site(layer), layer)
             case net.SelectChannels():

@@ -25,7 +25,11 @@ from nnef_fpga.quant.network import Ints
 
 _MOST_PHASES = 32
 _MOST_SWEEPS = 4096
-_IRREGULAR = "it moves its codes in too irregular a pattern"
+
+
+def require_few(sweeps: int) -> None:
+    if sweeps > _MOST_SWEEPS:
+        raise Refused("it moves its codes in too irregular a pattern")
 
 
 def _move(site: Site, sweeps: Sequence[Sweep]) -> Operation:
@@ -74,7 +78,7 @@ def selection(site: Site, layer: net.SelectChannels) -> Operation:
     return _move(site, site.each_pixel(_gather(site, sources)))
 
 
-def _progressions(pairs: Sequence[tuple[int, int]]) -> Iterator[Run]:
+def progressions(pairs: Sequence[tuple[int, int]]) -> Iterator[Run]:
     """Runs that cover `(target, source)` pairs. A source of -1 shares a run only with its like."""
     start = 0
     while start < len(pairs):
@@ -91,7 +95,7 @@ def _progressions(pairs: Sequence[tuple[int, int]]) -> Iterator[Run]:
 def _fewest_runs(sources: Ints, extent: int) -> list[Run]:
     pairs = list(enumerate(np.where((sources < 0) | (sources >= extent), -1, sources).tolist()))
     choices = (
-        [run for phase in range(phases) for run in _progressions(pairs[phase::phases])]
+        [run for phase in range(phases) for run in progressions(pairs[phase::phases])]
         for phases in range(1, min(_MOST_PHASES, ceil_div(len(pairs), 2)) + 1)
     )
     return min(choices, key=len)
@@ -105,8 +109,7 @@ def resampling(site: Site, layer: net.Resample) -> Operation:
     source = site.inputs[0]
     rows = _fewest_runs(layer.rows, source.height)
     columns = _fewest_runs(layer.columns, source.width)
-    if len(rows) * len(columns) > _MOST_SWEEPS:
-        raise Refused(_IRREGULAR)
+    require_few(len(rows) * len(columns))
     inside, outside = _same_block(site), Kernel(constant, 1, Matrix.DIAGONAL)
     sweeps = [
         Sweep(row, column, outside if min(row.source, column.source) < 0 else inside)
@@ -139,7 +142,6 @@ def reshaping(site: Site) -> Operation:
         for (row, channel, column), pairs in alike.items():
             shared, down, across = kernel(channel, column)
             rows = Run(1, y, 1, row, 0, down)
-            sweeps += [Sweep(rows, r._replace(reach=across), shared) for r in _progressions(pairs)]
-        if len(sweeps) > _MOST_SWEEPS:
-            raise Refused(_IRREGULAR)
+            sweeps += [Sweep(rows, r._replace(reach=across), shared) for r in progressions(pairs)]
+        require_few(len(sweeps))
     return _move(site, sweeps)
