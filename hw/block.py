@@ -161,7 +161,9 @@ class Circuit(ABC, Generic[L]):
     """
 
     feeds_back: ClassVar[bool] = False
-    """Whether each output frame is made from the input frame before, so that it waits for none."""
+    """Whether its last input is for the next frame or step, and so may come from a later layer."""
+    steps_a_frame: int = 1
+    """Above 1 for the layers of a recurrent cell."""
     reads_port: ClassVar[bool] = False
     """Whether its frames come from the input port, on the block's stream `port`."""
 
@@ -198,6 +200,10 @@ class Circuit(ABC, Generic[L]):
 
     @abstractmethod
     def timing(self, fold: Fold) -> Timing: ...
+
+    def step_timing(self, fold: Fold) -> Timing:
+        """Of one step of a recurrent cell. If the layer `feeds_back`, from its last input alone."""
+        return self.timing(fold)
 
     def expands(self, fold: Fold) -> bool:
         """Whether a frame's output is larger than its stored input, which had better wait then."""

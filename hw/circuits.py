@@ -1,6 +1,7 @@
 """The circuit for each kind of layer."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from nnef_fpga.hw.block import Circuit
@@ -10,6 +11,7 @@ from nnef_fpga.hw.engine.pool import PoolCircuit
 from nnef_fpga.hw.engine.thinning import thin_first
 from nnef_fpga.hw.movement.concat import ConcatCircuit
 from nnef_fpga.hw.movement.constant import ConstantCircuit, StateCircuit
+from nnef_fpga.hw.movement.recurrence import DelayCircuit, SteppedCircuit
 from nnef_fpga.hw.movement.resample import ResampleCircuit, crop_first
 from nnef_fpga.hw.movement.reshape import ReshapeCircuit
 from nnef_fpga.hw.movement.select_channels import SelectChannelsCircuit
@@ -30,6 +32,10 @@ from nnef_fpga.quant import plugins
 
 def _plug_in(layer: net.CustomLayer) -> Circuit[Any]:
     return plugins.require(layer.operation).circuit(layer)
+
+
+def _stepped(layer: net.Stepped) -> Circuit[Any]:
+    return SteppedCircuit(layer, _CIRCUITS[type(layer.cell)](layer.step))
 
 
 _CIRCUITS: Mapping[type[net.Layer], Callable[[Any], Circuit[Any]]] = {
@@ -53,21 +59,34 @@ _CIRCUITS: Mapping[type[net.Layer], Callable[[Any], Circuit[Any]]] = {
     net.Reshape: ReshapeCircuit,
     net.Constant: ConstantCircuit,
     net.State: StateCircuit,
+    net.Stepped: _stepped,
+    net.Delay: DelayCircuit,
     net.CustomLayer: _plug_in,
 }
 
 
 def stages(layer: net.Layer) -> Sequence[net.Layer]:
     """The layers that hardware has for one of the model's. The last gives its output."""
+    if isinstance(layer, net.Stepped):
+        return _in_steps(layer, stages(layer.step))
     if isinstance(layer, net.Resample):
         return crop_first(layer)
     return thin_first(layer) if isinstance(layer, net.Windowed) else [layer]
 
 
+def _in_steps(layer: net.Stepped, cells: Sequence[net.Layer]) -> list[net.Layer]:
+    whole = {cell.name: replace(cell.output, height=cell.output.height * layer.steps) for cell in cells}
+    whole |= {stream.name: stream for stream in (*layer.inputs, layer.output)}
+    return [
+        net.Stepped(tuple(whole[x.name] for x in cell.inputs), whole[cell.name], cell, layer.steps)
+        for cell in cells
+    ]
+
+
 def circuits(network: net.IntegerNetwork) -> dict[str, Circuit[Any]]:
     """By the name of each layer's output, from the input port's layers to the output port's one.
 
-    Every layer but a `State` comes after its inputs.
+    Every layer but a `State` or a `Delay` comes after its inputs.
     """
     layers = ports.receiving_layers(network)
     for layer in network.layers:

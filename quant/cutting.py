@@ -5,7 +5,8 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.graph import Graph, Update
+from nnef_fpga.quant.graph import Graph, Next, Update
+from nnef_fpga.quant.loops import steps_of
 
 
 def chosen_outputs(graph: Graph, until: Sequence[str]) -> tuple[str, ...]:
@@ -25,6 +26,11 @@ def chosen_outputs(graph: Graph, until: Sequence[str]) -> tuple[str, ...]:
             close = get_close_matches(until[start], named, n=1)
             advice = f"Did you mean {close[0]}?" if close else '"nnef-fpga inspect" lists them.'
             raise InputError(f"The model has no tensor named {until[start]}. {advice}")
+        if found[1].startswith("%") and found[1] in steps_of(graph.nodes):
+            raise InputError(
+                f"{found[1]} lies inside a recurrent cell, and has a value for each step. "
+                "Name a tensor before or after that layer."
+            )
         start = found[0]
         names.append(found[1])
     return tuple(dict.fromkeys(names)) or graph.outputs
@@ -34,6 +40,9 @@ def needed_by(graph: Graph, outputs: Iterable[str]) -> set[str]:
     """The tensors that `outputs` depend on, in this frame or through state, and themselves."""
     sources = {node.output: node.inputs for node in graph.nodes}
     sources |= {n.inputs[0]: (n.output,) for n in graph.nodes if isinstance(n.operation, Update)}
+    for node in graph.nodes:
+        if isinstance(node.operation, Next):
+            sources[node.inputs[0]] += (node.output,)
     needed, waiting = set(), list(outputs)
     while waiting:
         name = waiting.pop()

@@ -178,6 +178,39 @@ class Update:
     """Inputs: a variable, and its value for the next frame, which is also the output."""
 
 
+@dataclass(frozen=True)
+class Step:
+    """Enters a loop: in step `t`, the input's item `t` along its first axis, which is dropped.
+
+    A loop is all that follows from its `Step` and `Carry` nodes, as far as a `Collect`. Those
+    tensors have the shape of one step, one format for all steps, and no name in the model.
+    """
+
+    steps: int
+
+
+@dataclass(frozen=True)
+class Carry:
+    """A loop's state: the input in the first step, and then what its `Next` had a step before."""
+
+    steps: int
+
+
+@dataclass(frozen=True)
+class Next:
+    """Inputs: the result of a `Carry`, and its value for the next step, which is the output."""
+
+
+@dataclass(frozen=True)
+class Collect:
+    """Leaves a loop: the input's value in each step, along a new first axis."""
+
+    steps: int
+
+
+LoopEnd = Step | Carry | Next | Collect
+
+
 @dataclass(frozen=True, eq=False)
 class Custom:
     """A fragment without a body that a plug-in implements."""
@@ -199,6 +232,7 @@ class Unsupported:
 Operation = (
     Elementwise | Conv | Deconv | Pool | Debox | LinearUpsample | Reduce | MatMul | Reshape
     | Transpose | Slice | Gather | Concat | Pad | Tile | Softmax | Update | Custom | Unsupported
+    | LoopEnd
 )  # fmt: skip
 
 

@@ -6,7 +6,7 @@ channel, even where all are equal.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Literal
 
@@ -282,10 +282,35 @@ class Constant(Layer):
 class State(Layer):
     """The input's previous frame, or `initial[height, width, channels]` after a reset.
 
-    The only layer whose input may come from a later one.
+    Its input may come from a later layer.
     """
 
     initial: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Stepped(Layer):
+    """A layer of a recurrent cell. A frame of each stream is `steps` frames of `cell`, in turn."""
+
+    cell: Layer
+    steps: int
+
+    @property
+    def step(self) -> Layer:
+        """The layer of one step, under the names that its streams have now."""
+        pairs = zip((*self.cell.inputs, self.cell.output), (*self.inputs, self.output), strict=True)
+        *inputs, output = (replace(own, name=whole.name) for own, whole in pairs)
+        return replace(self.cell, inputs=tuple(inputs), output=output)
+
+
+@dataclass(frozen=True, eq=False)
+class Delay(Layer):
+    """A cell's state: the first input's frame, and then all but the last of the second's `steps`.
+
+    The second input may come from a later layer.
+    """
+
+    steps: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant import plugins
 from nnef_fpga.quant.accumulators import accumulator_bounds, apply_rounding
+from nnef_fpga.quant.loops import layer_groups
 from nnef_fpga.quant.network import IntegerNetwork, Ints, View
 
 _REDUCTIONS: dict[str, Callable[..., Ints]] = {"sum": np.sum, "max": np.max, "min": np.min}
@@ -45,39 +46,74 @@ def evaluate(
     }
     count = len(next(iter(inputs.values())))
     states = [layer for layer in network.layers if isinstance(layer, net.State)]
+    groups = layer_groups(network.layers)
     if not (states or outputs_only) or not count:
-        return _evaluate_layers(network, inputs, count, {})
+        return _evaluate_layers(groups, inputs, count, {})
     last_readers = {}
     if outputs_only:
-        last_readers = {stream.name: layer for layer in network.layers for stream in layer.inputs}
+        last_readers = {s.name: group for group in groups for each in group for s in each.inputs}
         for stream in (*(v.stream for v in network.outputs), *(s.inputs[0] for s in states)):
             last_readers.pop(stream.name, None)
     held = {state.name: state.initial[None] for state in states}
     steps = []
     for step in range(count):
         given = {name: frames[step : step + 1] for name, frames in inputs.items()}
-        steps.append(_evaluate_layers(network, given | held, 1, last_readers))
+        steps.append(_evaluate_layers(groups, given | held, 1, last_readers))
         held = {state.name: steps[-1][state.inputs[0].name] for state in states}
     return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 
 
 def _evaluate_layers(
-    network: IntegerNetwork,
+    groups: Sequence[Sequence[net.Layer]],
     given: dict[str, Ints],
     count: int,
-    last_readers: Mapping[str, net.Layer],
+    last_readers: Mapping[str, Sequence[net.Layer]],
 ) -> dict[str, Ints]:
     streams = dict(given)
-    for layer in network.layers:
-        out = layer.output
+    for group in groups:
+        layer = group[0]
         if not count:
-            streams[out.name] = np.zeros((0, out.height, out.width, out.channels), np.int64)
+            streams |= {each.name: _empty(each.output, 0) for each in group}
+        elif isinstance(layer, net.Delay):
+            streams |= _evaluate_cycle(group, layer.steps, streams, count)
         elif not isinstance(layer, net.State):
             frames = [streams[stream.name] for stream in layer.inputs]
-            streams[out.name] = evaluate_layer(layer, frames, count)
-            for name in {s.name for s in layer.inputs if last_readers.get(s.name) is layer}:
-                del streams[name]
+            streams[layer.name] = evaluate_layer(layer, frames, count)
+        read = {stream.name for each in group for stream in each.inputs}
+        for name in (name for name in read if last_readers.get(name) is group):
+            streams.pop(name, None)
     return streams
+
+
+def _empty(stream: net.Stream, count: int) -> Ints:
+    return np.zeros((count, stream.height, stream.width, stream.channels), np.int64)
+
+
+def _as_frames(stream: net.Stream, codes: Ints) -> Ints:
+    return codes.reshape(-1, stream.height, stream.width, stream.channels)
+
+
+def _evaluate_cycle(
+    layers: Sequence[net.Layer], steps: int, given: Mapping[str, Ints], count: int
+) -> dict[str, Ints]:
+    """The frames of layers that read each other's results of the step before."""
+    made = {layer.name: _empty(layer.output, count) for layer in layers}
+    streams = {**given, **made}
+    cells = [layer.step if isinstance(layer, net.Stepped) else layer for layer in layers]
+
+    def part(name: str, step: int) -> Ints:
+        return streams[name].reshape(count, steps, -1)[:, step]
+
+    for step in range(steps):
+        for cell in cells:
+            if isinstance(cell, net.Delay):
+                first, later = cell.inputs
+                codes = part(later.name, step - 1) if step else streams[first.name]
+            else:
+                frames = [_as_frames(stream, part(stream.name, step)) for stream in cell.inputs]
+                codes = evaluate_layer(cell, frames, count)
+            part(cell.name, step)[:] = codes.reshape(count, -1)
+    return made
 
 
 def evaluate_layer(layer: net.Layer, inputs: Sequence[Ints], count: int = 1) -> Ints:
@@ -114,6 +150,12 @@ def evaluate_layer(layer: net.Layer, inputs: Sequence[Ints], count: int = 1) -> 
             return np.repeat(layer.codes[None], count, axis=0)
         case net.State():
             return np.concatenate([layer.initial[None], inputs[0][:-1]])
+        case net.Stepped(cell=cell, steps=steps):
+            parts = [_as_frames(stream, x) for stream, x in zip(cell.inputs, inputs, strict=True)]
+            return _as_frames(out, evaluate_layer(cell, parts, count * steps))
+        case net.Delay():
+            first, later = (x.reshape(len(x), -1) for x in inputs)
+            return _as_frames(out, np.hstack([first, later[:, : -first.shape[1]]]))
         case net.CustomLayer():
             codes = plugins.require(layer.operation).reference(layer, inputs)
             return np.asarray(codes, dtype=np.int64)

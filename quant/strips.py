@@ -135,6 +135,8 @@ class _Cutter:
     def _follow(self, layer: Layer) -> None:
         if isinstance(layer, layers.State):
             raise _refusal(f"{layer.name} keeps state from one frame to the next")
+        if isinstance(layer, layers.Stepped | layers.Delay):
+            raise _refusal(f"{layer.name} belongs to a recurrent cell")
         known = {self.pitch[each.name] for each in layer.inputs if each.name in self.pitch}
         if not known:
             return

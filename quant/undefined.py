@@ -35,9 +35,18 @@ def check_samples(network: net.IntegerNetwork, codes: Mapping[str, net.Ints]) ->
 def _markings(network: net.IntegerNetwork) -> Iterator[tuple[net.Undefined, net.Layer]]:
     """For each layer that may have no result, a twin whose code is 1 where it has none."""
     for layer in network.layers:
-        rounding = getattr(layer, "rounding", None)
-        if isinstance(layer, net.Table) and (undefined := layer.undefined):
-            yield undefined, replace(layer, entries=undefined.entries.astype(np.int64))
-        elif isinstance(rounding, net.Staircase) and (undefined := rounding.undefined):
-            marks: Any = {"rounding": replace(rounding, codes=undefined.entries.astype(np.int64))}
-            yield undefined, replace(layer, **marks)
+        yield from _marking(layer)
+
+
+def _marking(layer: net.Layer) -> Iterator[tuple[net.Undefined, net.Layer]]:
+    rounding = getattr(layer, "rounding", None)
+    if isinstance(layer, net.Stepped):
+        frame = layer.output.height, layer.output.width, -1
+        for inner, twin in _marking(layer.cell):
+            used = np.tile(inner.used.ravel(), layer.steps).reshape(frame)
+            yield replace(inner, used=used), replace(layer, cell=twin)
+    elif isinstance(layer, net.Table) and (undefined := layer.undefined):
+        yield undefined, replace(layer, entries=undefined.entries.astype(np.int64))
+    elif isinstance(rounding, net.Staircase) and (undefined := rounding.undefined):
+        marks: Any = {"rounding": replace(rounding, codes=undefined.entries.astype(np.int64))}
+        yield undefined, replace(layer, **marks)

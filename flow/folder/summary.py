@@ -10,7 +10,7 @@ from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.plan import Entry, Fold, Plan
 from nnef_fpga.quant import formats
 from nnef_fpga.quant.graph import Graph
-from nnef_fpga.quant.network import Conv, Depthwise, Layer, Stream, Windowed, bits_for
+from nnef_fpga.quant.network import Conv, Depthwise, Layer, Stepped, Stream, Windowed, bits_for
 
 BackendName = Literal["amaranth", "hls4ml"]
 
@@ -129,9 +129,10 @@ def summarize(
     for name, circuit in design.circuits.items():
         layer, predicted = circuit.layer, estimate.layers[name]
         macs, weight_bytes = _work(layer)
+        own = layer.cell if isinstance(layer, Stepped) else layer
         layers[name] = LayerSummary(
-            kind=type(layer).__name__,
-            window=_window(layer),
+            kind=type(own).__name__,
+            window=_window(own),
             inputs=tuple(producers[each.name] for each in layer.inputs if each.name in producers),
             shape=(layer.output.height, layer.output.width, layer.output.channels),
             format=describe_stream(layer.output, graph),
@@ -172,6 +173,9 @@ def describe_fold(fold: Fold) -> str:
 
 def _work(layer: Layer) -> tuple[int, int]:
     """Multiply-accumulates a frame, and the bytes of the weights."""
+    if isinstance(layer, Stepped):
+        macs, size = _work(layer.cell)
+        return macs * layer.steps, size
     if not isinstance(layer, Conv | Depthwise):
         return 0, 0
     bits = bits_for(int(layer.weights.min()), int(layer.weights.max()))

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 
-from nnef_fpga.flow.nnef import names, ties
+from nnef_fpga.flow.nnef import names, ties, unrolling
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT, Source, open_source
 from nnef_fpga.flow.nnef.meaning import quantizers, standard, tract
@@ -105,12 +105,12 @@ class _Reader:
             raise InputError(
                 f"{source.path}: has no {GRAPH}. Pass the folder that holds that file."
             )
+        text, formats_text, self._in_cells = unrolling.rolled(text, source.text(QUANT) or "")
         document = parse_document(GRAPH, text)
         self._text = text
         self._graph = replace(document.graph, body=())
         self._statements = deque(document.graph.body)  # Each is freed once it is expanded.
         self._outputs = set(document.graph.outputs)
-        formats_text = source.text(QUANT) or ""
         self._formats = _formats_by_tensor(parse_quantizations(QUANT, formats_text))
         self._fragments = _fragments_by_name(document.fragments)
         budget = Budget(document.tokens + formats_text.count(","))
@@ -134,6 +134,8 @@ class _Reader:
         with self._at(Position(GRAPH, graph.line)):
             self._check_interface()
             quantizers.carry_across_casts(self._builder)
+        for draft in self._builder.drafts:
+            draft.name = f"%{draft.name}" if draft.name in self._in_cells else draft.name
         finished = self._builder.finish(graph.name, graph.inputs, graph.outputs)
         return ties.folded(names.restore(finished, self._text))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nnef_fpga.flow.nnef.meaning import loops
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.formats import Format, Logarithmic, ZeroPoint
 from nnef_fpga.quant.graph import Shape
@@ -15,6 +16,7 @@ Spelling = tuple[str, Mapping[str, Any]]
 """An operation's name and its attributes."""
 
 _POOLS = {"sum": "box", "mean": "avg_pool", "max": "max_pool"}
+_LOOP_ENDS = {ir.Step: loops.STEP, ir.Carry: loops.CARRY, ir.Collect: loops.COLLECT}
 
 
 def literal(value: Any) -> str:
@@ -116,6 +118,8 @@ def spell(operation: ir.Operation, before: Shape, after: Shape) -> Spelling:
             return "softmax", {"axes": list(axes)}
         case ir.Update():
             return "update", {}
+        case ir.Step(steps) | ir.Carry(steps) | ir.Collect(steps):
+            return _LOOP_ENDS[type(operation)], {"steps": steps}
         case ir.Custom(name, attributes):
             return name, attributes
     raise ValueError(f"{operation} has no spelling")

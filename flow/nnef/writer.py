@@ -2,21 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nnef_fpga.flow.nnef import names, ties
+from nnef_fpga.flow.nnef import names, ties, unrolling
 from nnef_fpga.flow.nnef.files import dat, limits
 from nnef_fpga.flow.nnef.files.source import GRAPH, QUANT
+from nnef_fpga.flow.nnef.meaning import loops
+from nnef_fpga.flow.nnef.meaning.quantizers import same_format
 from nnef_fpga.flow.nnef.meaning.values import BUILTINS
 from nnef_fpga.flow.nnef.spelling import invocation, literal, spell, spell_format, type_of
 from nnef_fpga.quant import formats
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.indices import unformatted_index_inputs
+from nnef_fpga.quant.loops import Loop, steps_of, with_loops
 
 _KEYWORDS = {
     *BUILTINS, "version", "extension", "fragment", "graph", "tensor", "true", "false", "for", "in",
@@ -27,6 +31,7 @@ _COMPARISONS = ("lt", "gt", "le", "ge", "eq", "ne")
 _GENERIC = ("copy", "reshape", "transpose", "slice", "tile")
 _WITH_BIAS = ("conv", "deconv", "linear")
 _LABEL_CHARACTERS = 120
+_SHARE_FOR_LOOPS = 0.8  # Of a text's limit. The numbers of later steps have more digits.
 
 
 def write_files(graph: ir.Graph) -> dict[str, bytes]:
@@ -72,7 +77,7 @@ def _tensor_file(tensor: ir.Tensor) -> bytes:
         return dat.encode(_narrowest(items))
     if isinstance(format, formats.Logarithmic):  # The specification fixes no codes for it.
         return dat.encode(_narrowest(formats.dequantize(format, items)))
-    octets = next(count for count in (1, 2, 4, 8) if 8 * count >= format.bits)
+    octets = next(size for size in (1, 2, 4, 8) if 8 * size >= format.bits)
     return dat.encode(items.astype(f"{'i' if format.signed else 'u'}{octets}"), codes=True)
 
 
@@ -93,6 +98,13 @@ class _Writer:
         self._statements: list[str] = []
         self._quantizations: list[str] = []
         self._tensor_files: dict[str, bytes] = {}
+        self._steps = steps_of(graph.nodes)
+        self._cell: Iterator[str] | None = None
+        """While a loop's cell is written, the identifiers for its tensors."""
+        self._unrolled_bytes = 0
+        # A cell's identifiers must be like no other, whatever becomes of the model's names.
+        plain = " ".join(re.sub("[^A-Za-z0-9_]", "_", name) for name in graph.tensors)
+        self._loop_names = (f"loop{n}" for n in count(1) if f"loop{n}" not in plain)
 
     def files(self) -> dict[str, bytes]:
         graph = self._graph
@@ -109,12 +121,19 @@ class _Writer:
         makers = {node.output: node for node in graph.nodes}
         fused = {node.output: pair for node in graph.nodes if (pair := self._biased(node, makers))}
         products = {product.output for product, _ in fused.values()}
-        for node in graph.nodes:
+
+        def write(node: ir.Node) -> None:
             if node.output in fused:
                 product, bias = fused[node.output]
                 self._node(product, node.output, bias)
             elif node.output not in products:
                 self._node(node, node.output)
+
+        for item in with_loops(graph.nodes):
+            if isinstance(item, Loop):
+                self._loop(item, write)
+            else:
+                write(item)
         texts = {GRAPH: self._document()}
         if self._quantizations:
             texts[QUANT] = "".join(self._quantizations)
@@ -128,23 +147,26 @@ class _Writer:
         parts = ["version 1.0;"]
         if self._declarations:
             parts += ["extension KHR_enable_fragment_definitions;", *self._declarations.values()]
-        body = "".join(f"    {statement};\n" for statement in self._statements)
+        body = "".join(self._statements)
         name = _Names(()).fresh(graph.name)
         parts.append(f"graph {name}({inputs}) -> ({outputs})\n{{\n{body}}}")
         comments = names.comments(self._own_names)
         return "\n\n".join([*parts, comments]) if comments else "\n\n".join(parts) + "\n"
 
     def _define(self, name: str, value: str, type: str = "scalar") -> None:
-        text = name if _is_identifier(name) else self._names.fresh(name)
+        text = name if _is_identifier(name) and not self._cell else self._fresh(name)
         self._texts[name], self._types[name] = text, type
-        self._statements.append(f"{text} = {value}")
+        self._statements.append(f"    {text} = {value};\n")
         format = self._graph.tensors[name].format
         # An inner tensor with a format takes the identifier as its name, which a user can refer to.
-        if text != name and not (name.startswith("%") and format is not None):
+        if text != name and not (name.startswith("%") and format is not None) and not self._cell:
             self._own_names[text] = name
         if format is not None:
             quantizer, attributes = spell_format(format)
             self._quantizations.append(f'"{text}": {invocation(quantizer, [], attributes)};\n')
+
+    def _fresh(self, wish: str) -> str:
+        return next(self._cell) if self._cell else self._names.fresh(wish)
 
     def _is_inner(self, name: str) -> bool:
         """Whether the tensor can go without a statement of its own."""
@@ -173,6 +195,7 @@ class _Writer:
                 product is not None
                 and self._is_inner(name)
                 and self._readers[name] == 1
+                and (name in self._steps) == (node.output in self._steps)
                 and isinstance(product.operation, ir.Conv | ir.Deconv | ir.MatMul)
                 and spell(product.operation, tensors[product.inputs[0]].shape, shape)[0]
                 in _WITH_BIAS
@@ -185,8 +208,8 @@ class _Writer:
         """The tensor's text, after a cast if the operation takes another item type."""
         if self._types[name] == type:
             return self._texts[name]
-        cast = self._names.fresh(f"{name}_{type}")
-        self._statements.append(f"{cast} = cast<{type}>({self._texts[name]})")
+        cast = self._fresh(f"{name}_{type}")
+        self._statements.append(f"    {cast} = cast<{type}>({self._texts[name]});\n")
         return cast
 
     def _node(self, node: ir.Node, output: str, *bias: str) -> None:
@@ -216,6 +239,47 @@ class _Writer:
         if name == "max" and operands[1] == "0.0":
             name, operands = "relu", operands[:1]
         self._define(output, invocation(name, operands, attributes), result)
+
+    def _loop(self, loop: Loop, write: Callable[[ir.Node], None]) -> None:
+        """Writes one step, each node of it with `write`, and then repeats that text."""
+        tensors, name = self._graph.tensors, next(self._loop_names)
+        entries, collects = loop.of_kind(ir.Step) + loop.of_kind(ir.Carry), loop.of_kind(ir.Collect)
+        firsts = [self._operand(node.inputs[0], "scalar") for node in entries]
+        start, first_format = len(self._statements), len(self._quantizations)
+
+        def end(node: ir.Node, operand: str) -> None:
+            operation, attributes = spell(node.operation, (), ())
+            self._define(node.output, invocation(operation, [operand], attributes))
+
+        self._cell = (f"{name}_{number}_0" for number in count(1))
+        for node, first in zip(entries, firsts, strict=True):
+            end(node, first)
+        for node in loop.nodes:
+            if not isinstance(node.operation, ir.LoopEnd):
+                write(node)
+        for node in loop.of_kind(ir.Next):
+            state, value = self._texts[node.inputs[0]], self._operand(node.inputs[1], "scalar")
+            format = tensors[node.output].format
+            if format and not same_format(format, tensors[node.inputs[0]].format):
+                self._define(node.output, f"copy({value})")
+                value = self._texts[node.output]
+            self._statements.append(f"    {state[:-1]}1 = {loops.NEXT}({state}, {value});\n")
+        results = [self._operand(node.inputs[0], "scalar") for node in collects]
+        self._cell, cell_formats = None, self._quantizations[first_format:]
+        for node, result in zip(collects, results, strict=True):
+            end(node, result)
+
+        rolled = unrolling.Rolled(name, loop.steps, self._statements[start:], cell_formats)
+        self._unrolled_bytes += rolled.unrolled_bytes
+        if self._unrolled_bytes > limits.TEXT_BYTES * _SHARE_FOR_LOOPS:
+            raise InputError(
+                f"{loop.nodes[0].position}: with these {loop.steps:,} steps, the model is too long "
+                "to be stored as NNEF. Export it for shorter sequences, and keep its state between "
+                "them with --state."
+            )
+        text, formats = unrolling.unrolled(rolled)
+        self._statements[start:] = [text]
+        self._quantizations[first_format : first_format + len(cell_formats)] = [formats]
 
     def _declare(self, operation: ir.Custom) -> None:
         """A plug-in takes its tensors as one list, so one parameter stands for them all."""

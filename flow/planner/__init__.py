@@ -17,6 +17,7 @@ from nnef_fpga.flow.planner.edited import completed, without_effect
 from nnef_fpga.flow.planner.estimate import estimate, total_resources
 from nnef_fpga.flow.planner.options import Catalogue, remembering
 from nnef_fpga.flow.planner.program import size
+from nnef_fpga.flow.planner.recurrent import search_for
 from nnef_fpga.flow.planner.search import SLOWEST_CYCLES, Fit, Search
 from nnef_fpga.hw.block import Circuits, Resources
 from nnef_fpga.hw.circuits import circuits
@@ -152,7 +153,7 @@ def _searched(
         Before its tiles are traded, a design may be `slowdown_allowed` times too slow.
         """
         for streaming in (False, True)[weight_bytes > on_chip_bytes / 2 : 1 + bool(weight_bytes)]:
-            search = Search(tiling.catalogues, room, ddr=ddr, streaming=streaming)
+            search = search_for(tiling.catalogues, room, ddr=ddr, streaming=streaming)
             limit = (most_cycles if cycles is None else cycles) // tiling.count
             if cycles is not None:
                 fit = search.smallest(limit)

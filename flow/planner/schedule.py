@@ -9,11 +9,13 @@ Times come one a pixel, so they are worked out layer by layer and dropped after 
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nnef_fpga.flow.planner.cycles import Cycle, Cycles
 from nnef_fpga.hw.block import Circuits, Timing, beats
 from nnef_fpga.hw.parts.edge import MOST_EDGE_CYCLES, Edge, links
 from nnef_fpga.hw.plan import Fold
@@ -60,6 +62,10 @@ class Dataflow:
         self.circuits, self.folds, self.stretch = circuits, folds, stretch
         self.links = links(circuits, folds)
         self.states = [name for name, circuit in circuits.items() if circuit.feeds_back]
+        self.cycles = Cycles(circuits)
+        self.cell_of = {name: cell for cell in self.cycles.cells for name in cell.heads}
+        """By the layers that hold a cell's state."""
+        self._laps: dict[str, tuple[float, float]] = {}
 
     def latency_cycles(self) -> int:
         frame = _SingleFrame(self)
@@ -67,19 +73,50 @@ class Dataflow:
         return round(frame.outputs[list(self.circuits)[-1]].last[-1])
 
     def loop_cycles(self) -> int:
-        """The least interval that the recurrent state allows."""
-        if not self.states:
-            return 0
-        frame = _SingleFrame(self, input_at=_LONG_AGO)
-        self._run(frame)
-        laps = [0.0]
-        for name in self.states:
-            # A state passes its beats on as they come, so a lap runs from last beat to last beat.
-            (edge,) = self.links[name].edges
-            back = frame.outputs[edge.tensor.name].last + edge.latency_cycles
-            delay = self.circuits[name].timing(self.folds[name]).last_delay
-            laps.append((back - frame.outputs[name].last + delay).max())
-        return round(max(laps))
+        """The least interval that recurrent cells and state allow."""
+        cells, frames = self.cycles.cells, self.cycles.frames
+        laps = [self.lap(cell)[0] * cell.laps + self.lap(cell)[1] for cell in cells]
+        return round(max([0.0, *laps, *(self.lap(cycle)[0] for cycle in frames)]))
+
+    def lap(self, cycle: Cycle) -> tuple[float, float]:
+        """The cycles of a lap that waits for nothing outside, and what a cell's restart adds."""
+        if cycle.heads[0] not in self._laps:
+            self._laps[cycle.heads[0]] = self._timed_lap(cycle)
+        return self._laps[cycle.heads[0]]
+
+    def _timed_lap(self, cycle: Cycle) -> tuple[float, float]:
+        frame, ends = _SingleFrame(self, in_steps=cycle.laps > 1), []
+        timings = {}
+        for name in cycle.layers:
+            circuit = self.circuits[name]
+            timings[name] = (circuit.step_timing if cycle.laps > 1 else circuit.timing)(self.folds[name])
+        for lap in range(6):
+            before = dict(frame.outputs)
+            for name in cycle.heads:
+                back = self.links[name].edges[-1]
+                given = before.get(back.tensor.name)
+                if given and lap == 4:
+                    # A new frame's state follows the last beat of the old one's.
+                    given = _Passage(*[np.full_like(given.last, given.last[-1])] * 2)
+                frame.serve(name, timings[name], (back,), [given])
+            for name in (name for name in cycle.layers if name not in cycle.heads):
+                frame.add(name, timings[name], self._awaited(name))
+            ends.append(max(frame.outputs[name].last[-1] for name in cycle.heads))
+        steady = (ends[3] - ends[1]) / 2
+        return steady, max(ends[5] - ends[3] - 2 * steady, 0)
+
+    def step_starts(self, name: str, outputs: Mapping[str, _Passage], interval: int | None) -> Times:
+        """When a cell's state starts each step: a lap after the last, and with its inputs in."""
+        cell = self.cell_of[name]
+        ready = np.full(cell.laps, 2 * _LONG_AGO)
+        for reader in cell.layers:
+            for index, edge in enumerate(self.links[reader].edges):
+                if edge.tensor.name in outputs and edge.tensor.name not in cell.layers:
+                    steps = 1 if reader in cell.heads and not index else cell.laps
+                    arrived = outputs[edge.tensor.name].last.reshape(steps, -1)[:, -1]
+                    ready[:steps] = np.maximum(ready[:steps], arrived)
+        laps = np.full(cell.laps, self.lap(cell)[0])
+        return _serve(ready, ready, laps, interval).first
 
     def buffers(self, interval: int) -> Buffers:
         """The smaller of two sets: for layers that spread their work evenly, or that rush it."""
@@ -96,39 +133,60 @@ class Dataflow:
                 total += stored * copies + depth * edge.fifo_bits
         return total
 
+    def _awaited(self, name: str) -> tuple[Edge, ...]:
+        """The edges that a layer waits for: all but one that brings its state back."""
+        circuit, edges = self.circuits[name], self.links[name].edges
+        returns = name in self.cell_of or circuit.steps_a_frame == 1
+        return edges[:-1] if circuit.feeds_back and returns else edges
+
     def _run(self, *schedules: "_SingleFrame | _Repeating") -> None:
         """Adds each layer to the schedules. A state's input and output are never dropped."""
         unread = Counter({name: own.readers for name, own in self.links.items()})
         unread.update(self.states)
-        for name, circuit in self.circuits.items():
-            timing = circuit.timing(self.folds[name])
-            edges = () if circuit.feeds_back else self.links[name].edges
+        around_state = {cycle.layers[0]: cycle for cycle in self.cycles.frames}
+        for group in self.cycles.groups:
+            layers = [(n, self.circuits[n].timing(self.folds[n]), self._awaited(n)) for n in group]
             for schedule in schedules:
-                schedule.add(name, timing, edges)
-            unread.subtract(edge.tensor.name for edge in edges)
-            for source in {edge.tensor.name for edge in edges if not unread[edge.tensor.name]}:
+                if isinstance(schedule, _Repeating) and group[0] in around_state:
+                    schedule.place_state(around_state[group[0]], layers)
+                for layer in layers:
+                    schedule.add(*layer)
+            read = [edge.tensor.name for _, _, edges in layers for edge in edges]
+            unread.subtract(read)
+            for source in {name for name in read if not unread[name]}:
                 for schedule in schedules:
                     schedule.drop(source)
 
 
 class _SingleFrame:
-    """One frame, as fast as it goes. The input port has all of it from cycle `input_at`."""
+    """One frame, or `in_steps` one step of a cell, as fast as it goes.
 
-    def __init__(self, flow: Dataflow, *, input_at: float = 0) -> None:
-        self._flow, self._input_at = flow, input_at
+    What a layer reads that was not added has long been there.
+    """
+
+    def __init__(self, flow: Dataflow, *, in_steps: bool = False) -> None:
+        self._flow, self._in_steps = flow, in_steps
         self.outputs: dict[str, _Passage] = {}
 
     def add(self, name: str, timing: Timing, edges: tuple[Edge, ...]) -> None:
+        self.serve(name, timing, edges, [self.outputs.get(edge.tensor.name) for edge in edges])
+
+    def serve(
+        self, name: str, timing: Timing, edges: tuple[Edge, ...], given: list[_Passage | None]
+    ) -> None:
         flow = self._flow
         arrivals = []
-        for edge in edges:
+        for edge, span, sent in zip(edges, timing.inputs, given, strict=False):
+            sent = sent or _Passage(*[np.full(len(span.first), _LONG_AGO)] * 2)
             # An edge's own latency matters only where a loop multiplies it.
-            given = self.outputs[edge.tensor.name].later(edge.latency_cycles if flow.states else 1)
-            arrivals.append(_written(given, edge, None) if timing.stored else given)
+            sent = sent.later(edge.latency_cycles if flow.states else 1)
+            arrivals.append(_written(sent, edge, None) if timing.stored else sent)
         cycles = timing.step_cycles.astype(np.float64) * flow.stretch[name]
         start, end = _earliest(timing, arrivals, None)
-        if not edges:
-            start[0] = self._input_at if flow.circuits[name].reads_port else 0
+        if not any(given):
+            start[0] = 0
+        if name in flow.cell_of and not self._in_steps:
+            _hold(start, flow.step_starts(name, self.outputs, None))
         self.outputs[name] = _given(timing, _serve(start, end, cycles, None), cycles)
 
     def drop(self, name: str) -> None:
@@ -148,6 +206,19 @@ class _Repeating:
         """When each pixel enters and leaves the buffer, for layers that may yet be postponed."""
         self.pixels: dict[str, int] = {}
         self.fifos: dict[str, tuple[int, ...]] = {}
+        self._starts: dict[str, float] = {}
+        """When each state sends its frame, if that is not at 0."""
+
+    def place_state(self, cycle: Cycle, layers: list[tuple[str, Timing, tuple[Edge, ...]]]) -> None:
+        """Sends a cycle's state late enough that the next frame's is back an interval later."""
+        trial = deepcopy(self, {id(self._flow): self._flow})
+        for layer in layers:
+            trial.add(*layer)
+        sent = trial._outputs
+        backs = (sent[self._flow.links[name].edges[-1].tensor.name] for name in cycle.heads)
+        laps = ((back.last - sent[name].last).max() for name, back in zip(cycle.heads, backs, strict=True))
+        late = max(laps) + MOST_EDGE_CYCLES - self._interval
+        self._starts |= dict.fromkeys(cycle.heads, max(late, 0))
 
     def add(self, name: str, timing: Timing, edges: tuple[Edge, ...]) -> None:
         flow, interval = self._flow, self._interval
@@ -157,8 +228,11 @@ class _Repeating:
         cycles = timing.step_cycles.astype(np.float64) * flow.stretch[name]
         start, end = _earliest(timing, arrivals, interval)
         if not edges:
-            start[0] = 0
-        if not edges or (self._even and timing.stored):
+            start[0] = self._starts.get(name, 0)
+        if name in flow.cell_of:
+            _hold(start, flow.step_starts(name, self._outputs, interval))
+        in_cell = any(name in cell.layers for cell in flow.cycles.cells)
+        if not edges or (self._even and timing.stored and not in_cell):
             spread = (np.cumsum(cycles) - cycles) * interval / cycles.sum()
             start = spread + (start - spread).max()
         steps = _serve(start, end, cycles, interval)
@@ -174,7 +248,7 @@ class _Repeating:
                 if len(edges) > 1:
                     self._postpone(edge.tensor.name, taken)
             depths.append(self._queued_pixels(edge, taken, len(edges)) * edge.pixel_beats)
-        self.fifos[name] = tuple(depths) or (0,) * len(flow.links[name].edges)
+        self.fifos[name] = (*depths, *[0] * (len(flow.links[name].edges) - len(depths)))
 
     def drop(self, name: str) -> None:
         del self._outputs[name]
@@ -208,6 +282,12 @@ class _Repeating:
             if wait <= MOST_EDGE_CYCLES + 0.5:
                 return 0
         return _occupancy(given.first, taken.last, self._interval)
+
+
+def _hold(start: Times, steps: Times) -> None:
+    """Keeps a cell's state from starting before `steps`. It works one step more than there are."""
+    firsts = start[:: len(start) // (len(steps) + 1)][:-1]
+    np.maximum(firsts, steps, out=firsts)
 
 
 def _written(arrival: _Passage, edge: Edge, interval: int | None) -> _Passage:

@@ -112,7 +112,7 @@ class Search:
         while (
             fit := self._with_least_reserve(partial(self._at, pace))
         ) and fit.interval_cycles > cycles:
-            # Layers wait for each other in a recurrent loop and at the DDR, so each must be faster.
+            # Layers wait for each other at the DDR, so each must be faster.
             pace = self._steady_cycles(fit.layers) * cycles // fit.interval_cycles
         return fit
 
@@ -210,10 +210,16 @@ class Search:
         traffic = self._ddr.bytes_per_cycle * interval * self._streaming
         cycles = max(int(interval / speedup), 1)
         groups: dict[Hashable, list[Option]] = {
-            name: catalogue.options(cycles, interval=interval, ddr_bytes=traffic)
+            name: catalogue.options(
+                self._most_cycles(name, cycles), interval=interval, ddr_bytes=traffic
+            )
             for name, catalogue in self._catalogues.items()
         }
         return self._options.setdefault(interval, groups) if speedup == 1 else groups
+
+    def _most_cycles(self, name: Hashable, cycles: int) -> int:
+        """That a layer may work, if most may work `cycles`."""
+        return cycles
 
     def _room(self) -> Resources:
         return from_vector(np.maximum(vector(self._budget - self._reserve), 0))

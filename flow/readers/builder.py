@@ -131,6 +131,7 @@ class Builder:
         self._shapes_given: set[str] = set()
         self._array_names: dict[int, str] = {}
         self._arrays: dict[int, tuple[NDArray[Any], Handle]] = {}
+        self._looping = False
 
     @contextmanager
     def at(self, place: str, spelling: str = "") -> Iterator[None]:
@@ -148,6 +149,19 @@ class Builder:
             if self._shapes_given:
                 remedy = "Check that --shape gives a size that the model was made for."
             raise InputError(f"{subject}: {cause}. {remedy}") from fault
+
+    @contextmanager
+    def loop(self) -> Iterator[None]:
+        """What is computed inside is a cell's, and keeps no name: it has a value for each step."""
+        if self._looping:
+            raise Unsupported("it is a loop within a loop")
+        first, place, self._looping = len(self._handles), (self._position, self._spelling), True
+        try:
+            yield
+        finally:
+            (self._position, self._spelling), self._looping = place, False
+        for handle in self._handles[first:]:
+            handle.name = "" if handle.operation else handle.name
 
     def input(
         self,

@@ -26,8 +26,8 @@ from nnef_fpga.quant.lower.values.functions import Interval
 BITS = 16
 
 _PRODUCTS = (g.Conv, g.Deconv, g.MatMul)
-_MOVES = (g.Reshape, g.Transpose, g.Slice, g.Tile, g.Concat, g.Pad)
-_OPAQUE = (g.Custom, g.Unsupported, g.Gather)
+_MOVES = (g.Reshape, g.Transpose, g.Slice, g.Tile, g.Concat, g.Pad, g.Step)
+_OPAQUE = (g.Custom, g.Unsupported, g.Gather, g.Step, g.Carry)
 _CLAMPED_AFFINE = ("copy", "neg", "add", "sub", "mul", "div", "min", "max")
 _STEEP = ("exp", "rcp", "div", "pow", "sinh", "cosh", "tan")
 _PROBES = 8
@@ -205,7 +205,7 @@ def _with_tail_formats(graph: g.Graph, nodes: list[g.Node]) -> g.Graph:
     fixed = {name for name, tensor in tensors.items() if tensor.constant} - states
     for node in nodes:
         operation, result = node.operation, tensors[node.output]
-        if fixed.issuperset(node.inputs):
+        if fixed.issuperset(node.inputs) and not isinstance(operation, g.LoopEnd):
             fixed.add(node.output)
         if node.output not in tail or result.format is not None:
             continue
@@ -326,6 +326,10 @@ def _bounds(node: g.Node, shape: g.Shape, given: list[Interval | None]) -> Inter
             centre = real.apply(node, shape, *centres)
             reach = real.apply(node, shape, *sizes) - real.apply(node, shape, *middles)
             return centre - reach, centre + reach
+        case g.Step():
+            return inputs[0][0].min(axis=1), inputs[0][1].max(axis=1)
+        case g.Carry():
+            return None
         case g.Reduce("argmax" | "argmin") | g.Custom() | g.Unsupported() | g.Elementwise():
             return None
     # Every other primitive rises with each of its inputs.

@@ -13,6 +13,7 @@ from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate.choices import Choice
 from nnef_fpga.quant.calibrate.structure import fixed, is_clamped_affine, multiplications
 from nnef_fpga.quant.formats import Reals
+from nnef_fpga.quant.loops import steps_of
 from nnef_fpga.quant.lower.values.tabulating import TABLE_ENTRIES
 
 MOST_BITS = 16
@@ -31,8 +32,10 @@ _CURVE_BITS = 1 << 16
 def costs(graph: g.Graph, choices: Sequence[Choice]) -> Reals:
     """As `[choice, bits]`. A width whose table would be too large to make costs infinity."""
     work: Counter[str] = Counter()
+    steps = steps_of(graph.nodes)
     for node in graph.nodes:
-        work.update(dict.fromkeys(node.inputs, multiplications(graph, node)))
+        count = multiplications(graph, node) * steps.get(node.output, 1)
+        work.update(dict.fromkeys(node.inputs, count))
     sizes = {name: prod(tensor.shape) for name, tensor in graph.tensors.items()}
     measures = np.array(
         [

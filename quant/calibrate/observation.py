@@ -14,6 +14,7 @@ from nnef_fpga.quant.calibrate.compensation import Moments, compensable, moments
 from nnef_fpga.quant.calibrate.residuals import hidden_terms
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
+from nnef_fpga.quant.loops import steps_of
 from nnef_fpga.quant.lower.structure import Structure
 from nnef_fpga.quant.lower.values.functions import DOMAINS
 
@@ -85,7 +86,7 @@ def observe(
         for name in node.inputs
         if not graph.tensors[name].constant
     }
-    filters, terms = compensable(graph), hidden_terms(graph)
+    filters, terms, steps = compensable(graph), hidden_terms(graph), steps_of(graph.nodes)
     pairs: dict[str, dict[int, Moments]] = {product.weights: {} for product in filters.values()}
     end = 0
     for values in real.batches(graph, samples, settle=_refusing_undefined(graph, names)):
@@ -107,12 +108,13 @@ def observe(
                 others = [other for other in range(1, len(axes) + 1) if other != axis]
                 profile[start:end] = _extremes(values[name], others)
         for name, mean in means.items():
-            mean += values[name].mean(axis=0) * (end - start) / count
+            mean += values[name].reshape(-1, *mean.shape[1:]).mean(axis=0) * (end - start) / count
         for node, product in filters.items():
             (data,) = set(node.inputs) - {product.weights}
             sums = pairs[product.weights]
             for first, fold in enumerate(folds[start:end][: min(_FOLDS, len(values[data]))]):
-                more = moments(graph, node, product, values[data][first::_FOLDS], count, start)
+                x = values[data][first::_FOLDS].reshape(-1, *graph.tensors[data].shape)
+                more = moments(graph, node, product, x, count * steps.get(data, 1), start)
                 sums[fold] = sums[fold] + more if fold in sums else more
     held = _fold_to_hold_out(list(extremes.values()), folds)
     setting = {name: parts[:held] + parts[held + 1 :] for name, parts in histograms.items()}

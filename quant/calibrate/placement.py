@@ -191,6 +191,8 @@ def _moves(node: g.Node) -> bool:
     match node.operation:
         case g.Slice() | g.Gather() | g.Concat() | g.Pad() | g.Tile() | g.Update():
             return True
+        case g.Step() | g.Next() | g.Collect():
+            return True
         case g.Pool("max") | g.Reduce("max" | "min"):
             return True
         case g.Debox(window, normalize):

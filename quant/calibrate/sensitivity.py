@@ -11,6 +11,7 @@ from nnef_fpga.quant.calibrate.choices import Choice, Tensors
 from nnef_fpga.quant.calibrate.comparison import Check
 from nnef_fpga.quant.calibrate.structure import multiplications
 from nnef_fpga.quant.formats import Reals
+from nnef_fpga.quant.loops import Loop, steps_of, with_loops
 
 _WORK = 4e9
 """The elements to compute in all, which takes some ten seconds."""
@@ -27,10 +28,14 @@ def sensitivities(
     progress: Callable[[str], None],
 ) -> Reals:
     """The error energies `[choice, part]` at this width, summed over a few samples."""
+    steps, items = steps_of(graph.nodes), with_loops(graph.nodes)
     work = sum(
-        prod(graph.tensors[node.output].shape)
-        + multiplications(graph, node) / _MULTIPLICATIONS_AN_ELEMENT
+        steps.get(node.output, 1) * elements
         for node in graph.nodes
+        for elements in (
+            prod(graph.tensors[node.output].shape),
+            multiplications(graph, node) / _MULTIPLICATIONS_AN_ELEMENT,
+        )
     )
     count = int(np.clip(_WORK / max(work * len(choices), 1), _SAMPLES[0], _SAMPLES[-1]))
     samples = {name: x[:count] for name, x in check.samples.items()}
@@ -41,7 +46,7 @@ def sensitivities(
         for n, choice in enumerate(choices):
             done = (batch * len(choices) + n) / (batches * len(choices))
             progress(f"Finding the tensors that need more bits: {done:.0%}")
-            found = _disturbed(graph, exact, choice.at(bits), states[n])
+            found = _disturbed(graph, items, exact, choice.at(bits), states[n])
             squares = {name: np.square(found[name] - exact[name]) for name in graph.outputs}
             errors[n] += [part.of(squares).sum() for part in check.parts]
     # A rounding that takes a later function out of its domain is as bad as the worst.
@@ -49,7 +54,11 @@ def sensitivities(
 
 
 def _disturbed(
-    graph: g.Graph, exact: real.Values, changed: Tensors, state: real.Values
+    graph: g.Graph,
+    items: Sequence[g.Node | Loop],
+    exact: real.Values,
+    changed: Tensors,
+    state: real.Values,
 ) -> real.Values:
     """The outputs with these tensors changed. Only what follows from them is computed again.
 
@@ -60,8 +69,18 @@ def _disturbed(
         for name, tensor in changed.items()
         if tensor.constant or name in graph.inputs
     } | state
-    last_reader = {name: node for node in graph.nodes for name in node.inputs}
-    for node in graph.nodes:
+    last_reader = {
+        name: item
+        for item in items
+        for name in (item.reads if isinstance(item, Loop) else item.inputs)
+    }
+    for node in items:
+        if isinstance(node, Loop):
+            own = (each.output for each in node.nodes)
+            if not (values.keys().isdisjoint(node.reads) and changed.keys().isdisjoint(own)):
+                tensors = {**graph.tensors, **changed}
+                values |= real.run_loop(node, tensors, exact | values, real.rounded)
+            continue
         output = changed.get(node.output, graph.tensors[node.output])
         if not values.keys().isdisjoint(node.inputs):
             operands = (values.get(name, exact[name]) for name in node.inputs)

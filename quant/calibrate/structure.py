@@ -38,7 +38,7 @@ def fixed(graph: g.Graph) -> set[str]:
     names = {name for name, tensor in graph.tensors.items() if tensor.constant}
     names -= {node.inputs[0] for node in graph.nodes if isinstance(node.operation, g.Update)}
     for node in graph.nodes:
-        if names.issuperset(node.inputs):
+        if names.issuperset(node.inputs) and not isinstance(node.operation, g.LoopEnd):
             names.add(node.output)
     return names
 

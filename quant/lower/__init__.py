@@ -42,7 +42,7 @@ def dump(graph: Graph, codes: Mapping[str, Ints], until: Sequence[str] = ()) -> 
     """The codes of the outputs and of each formatted tensor before them, in the model's layout."""
     outputs = chosen_outputs(graph, until)
     structure = Structure(graph, outputs)
-    flowing = dict.fromkeys([*graph.inputs, *structure.variables])
+    flowing = dict.fromkeys(structure.changing)
     for node in structure.nodes:
         if any(name in flowing for name in node.inputs):
             flowing[node.output] = None

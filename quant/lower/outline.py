@@ -23,7 +23,7 @@ class Outline(Walk):
     MOST_ELEMENTS = 1 << 20
 
     def check(self) -> None:
-        self._flowing = {*self._graph.inputs, *self._structure.variables}
+        self._flowing = set(self._structure.changing)
         self._skipped: set[str] = set()
         """Constants that were not worked out."""
         self._visit()

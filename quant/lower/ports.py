@@ -69,6 +69,8 @@ def _channel_axes(graph: g.Graph, node: g.Node, tensor: str) -> Sequence[int] | 
             axis = last - (a if tensor == node.inputs[0] else not b)
             # A single vector suits a product in any order, so other operations may choose.
             return [axis] if shape[axis] < np.prod(shape) else None
+        case g.Step() if max(shape[1:], default=1) == math.prod(shape[1:]):
+            return range(1, len(shape))
         case g.Softmax(axes=axes) | g.Reduce(function="argmax" | "argmin", axes=axes):
             return sorted(axes)
     return None
@@ -112,6 +114,8 @@ def _origin(graph: g.Graph, producers: Mapping[str, g.Node], name: str) -> str:
             case g.Debox(window, False) if (
                 window.size == window.stride and max(window.dilation) == 1
             ):
+                name = node.inputs[0]
+            case g.Step() | g.Collect():
                 name = node.inputs[0]
             case g.Update():
                 name = node.inputs[1]

@@ -26,6 +26,9 @@ class Structure:
         needed = needed_by(graph, outputs)
         self.nodes = [node for node in graph.nodes if node.output in needed]
         self.variables = [name for name in updates if name in needed]
+        looping = (n.output for n in self.nodes if isinstance(n.operation, g.Step | g.Carry))
+        self.changing = (*graph.inputs, *self.variables, *looping)
+        """The tensors from which all follow that are not constant."""
         self.readers: dict[str, list[g.Node]] = defaultdict(list)
         self._labels: dict[str, str] = {}
         for node in self.nodes:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Logarithmic, describe
+from nnef_fpga.quant.loops import steps_of
 from nnef_fpga.quant.lower.advice import option, until_before, with_advice
 from nnef_fpga.quant.lower.outline import Outline
 from nnef_fpga.quant.lower.scales import inverted_scales
@@ -95,23 +96,26 @@ def _advised(
 
 
 def _macs_until(graph: g.Graph, outputs: Sequence[str]) -> int:
-    return sum(_macs(graph, node) for node in Structure(graph, outputs).nodes)
+    nodes = Structure(graph, outputs).nodes
+    steps = steps_of(nodes)
+    return sum(_macs(graph, node) * steps.get(node.output, 1) for node in nodes)
 
 
 def _rows(graph: g.Graph) -> tuple[Row, ...]:
     structure = Structure(graph, graph.outputs)
     rows = [_row(graph.tensors[name], "external", 0, 0) for name in graph.inputs]
-    flowing = {*graph.inputs, *structure.variables}
+    flowing = set(structure.changing)
     # Work and bytes wait at unnamed and constant tensors until a row takes them.
     waiting = {
         name: (0, _bytes(tensor)) for name, tensor in graph.tensors.items() if tensor.constant
     }
+    steps = steps_of(structure.nodes)
     for node in structure.nodes:
         parts = [waiting.pop(name, (0, 0)) for name in node.inputs]
         macs, size = sum(part[0] for part in parts), sum(part[1] for part in parts)
         if flowing.intersection(node.inputs) or isinstance(node.operation, g.Unsupported):
             flowing.add(node.output)
-            macs += _macs(graph, node)
+            macs += _macs(graph, node) * steps.get(node.output, 1)
         if node.output in flowing and not node.output.startswith("%"):
             rows.append(_row(graph.tensors[node.output], node.spelling, macs, size))
         else:

@@ -13,6 +13,7 @@ from nnef_fpga.quant import network as net
 from nnef_fpga.quant.formats import code_range
 from nnef_fpga.quant.indices import index_inputs
 from nnef_fpga.quant.lower import finishing, ports
+from nnef_fpga.quant.lower.loops import Loops, stepped
 from nnef_fpga.quant.lower.operations import lookup, pooling, products, shapes, stacking, upsampling
 from nnef_fpga.quant.lower.operations.custom import custom
 from nnef_fpga.quant.lower.operations.elementwise import elementwise
@@ -67,6 +68,7 @@ class Walk:
         self._structure = Structure(graph, outputs)
         self._report = report
         self._builder = Builder()
+        self._loops = Loops(graph, self._structure, self._builder)
         self._values: dict[str, Operand] = {}
         self._views: dict[str, View] = {}
         self._states: dict[str, net.Stream] = {}
@@ -174,10 +176,12 @@ class Walk:
             raise Refusal(f"is not supported: {operation.reason}")
         for name in (node.output, *node.inputs):
             check_size(self._graph.tensors[name])
-        operands = [self._operand(name) for name in node.inputs]
+        operands = [self._loops.seen_by(node, name, self._operand(name)) for name in node.inputs]
         if isinstance(operation, g.Update):
             self._close_state(self._graph.tensors[node.inputs[0]], operands[1])
             value = operands[1]
+        elif isinstance(operation, g.LoopEnd):
+            value = self._loops.lower(node, operands)
         elif isinstance(operation, g.Custom):
             tensors = [*map(self._with_format, node.inputs), result]
             value = custom(builder, operation, operands, tensors)
@@ -225,7 +229,8 @@ class Walk:
         network = IntegerNetwork(inputs, outputs, tuple(layers.values()), self._views, notes)
         if self._failed:
             return network
-        carried = {view.stream.name: name for name, view in reversed(self._views.items())}
+        network = stepped(network)
+        carried = {view.stream.name: name for name, view in reversed(network.views.items())}
         return finishing.give_names(network, carried, builder.hints, self._graph.tensors)
 
 

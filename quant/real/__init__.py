@@ -15,10 +15,14 @@ from nnef_fpga.quant import formats, plugins
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import Reals
+from nnef_fpga.quant.loops import Loop, steps_of, with_loops
 from nnef_fpga.quant.real import windows
 
 Values = dict[str, Reals]
-"""Tensors by name, each as `[samples, *shape]`. A constant has one sample."""
+"""Tensors by name, each as `[samples, *shape]`. A constant has one sample.
+
+A tensor inside a loop is `[samples, steps, *shape]`.
+"""
 
 _BATCH_ELEMENTS = 1 << 24
 
@@ -62,13 +66,17 @@ def batches(
     held = {
         name: constant(tensor)[None] for name, tensor in graph.tensors.items() if tensor.constant
     }
+    items = with_loops(graph.nodes)
     for start in range(0, len(inputs[graph.inputs[0]]), size):
         values = dict(held)
         for name in graph.inputs:
             tensor = graph.tensors[name]
             samples = np.asarray(inputs[name][start : start + size], np.float64)
             values[name] = settle(tensor, samples.reshape(-1, *tensor.shape))
-        for node in graph.nodes:
+        for node in items:
+            if isinstance(node, Loop):
+                values |= run_loop(node, graph.tensors, values, settle)
+                continue
             output = graph.tensors[node.output]
             result = apply(node, output.shape, *(values[name] for name in node.inputs))
             values[node.output] = settle(output, result)
@@ -77,11 +85,41 @@ def batches(
         yield values
 
 
+def run_loop(
+    loop: Loop,
+    tensors: Mapping[str, g.Tensor],
+    given: Mapping[str, Reals],
+    settle: Callable[[g.Tensor, Reals], Reals],
+) -> Values:
+    """The results of a loop's nodes, from the `given` tensors that it reads."""
+    now = {name: given[name] for name in loop.reads}
+    count = max(map(len, now.values()))
+    made = {name: np.empty((count, loop.steps, *tensors[name].shape)) for name in loop.inner}
+    nexts = {node.inputs[0]: node.output for node in loop.of_kind(g.Next)}
+    body = [node for node in loop.nodes if node.output in made]
+    for step in range(loop.steps):
+        for node in body:
+            output = tensors[node.output]
+            if isinstance(node.operation, g.Step):
+                result = now[node.inputs[0]][:, step]
+            elif isinstance(node.operation, g.Carry):
+                result = now[nexts[node.output] if step else node.inputs[0]]
+            else:
+                result = apply(node, output.shape, *(now[name] for name in node.inputs))
+            now[node.output] = made[node.output][:, step] = settle(output, result)
+    for node in loop.of_kind(g.Collect):
+        output, (name,) = tensors[node.output], node.inputs
+        result = made[name] if name in made else apply(node, output.shape, now[name])
+        made[node.output] = settle(output, result)
+    return made
+
+
 def batch_size(graph: g.Graph) -> int:
     """How many samples to evaluate at once: memory bounds it, and state allows only one."""
     if any(isinstance(node.operation, g.Update) for node in graph.nodes):
         return 1
-    elements = sum(prod(tensor.shape) for tensor in graph.tensors.values() if not tensor.constant)
+    steps, changing = steps_of(graph.nodes), (x for x in graph.tensors.values() if not x.constant)
+    elements = sum(prod(tensor.shape) * steps.get(tensor.name, 1) for tensor in changing)
     return max(_BATCH_ELEMENTS // elements, 1)
 
 
@@ -160,8 +198,10 @@ def _apply(node: g.Node, shape: g.Shape, *inputs: Reals) -> Any:
         case g.Softmax(axes):
             powers = np.exp(x - x.max(_past_samples(axes), keepdims=True))
             return powers / powers.sum(_past_samples(axes), keepdims=True)
-        case g.Update():
+        case g.Update() | g.Next():
             return inputs[1]
+        case g.Collect():  # Of a tensor that is the same in every step.
+            return np.broadcast_to(x[:, None], (len(x), *shape))
         case g.Custom(name, attributes):
             real = plugins.require(name).real
             if real is None:

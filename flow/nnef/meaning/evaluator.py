@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 from nnef_fpga.flow.nnef.files import limits
-from nnef_fpga.flow.nnef.meaning import arithmetic, custom, standard, values
+from nnef_fpga.flow.nnef.meaning import arithmetic, custom, standard, tract_loops, values
 from nnef_fpga.flow.nnef.meaning.builder import Builder
 from nnef_fpga.flow.nnef.meaning.call import Call
 from nnef_fpga.flow.nnef.meaning.values import Draft, Fault, LimitFault, Value, describe
@@ -173,6 +173,8 @@ class Evaluator:
         try:
             if self._is_own(fragment):
                 return custom.declared(call, fragment, self._plugins)
+            if name in tract_loops.WITH_CELLS:
+                return tract_loops.WITH_CELLS[name](call, self._fragments.get, self._invoke_cell)
             return standard.PRIMITIVES[name](call)
         except Fault as fault:
             inputs = call.given_tensors()
@@ -180,6 +182,10 @@ class Evaluator:
                 raise
             reason = "it cannot be checked, since it follows an operation of unknown shape"
             return builder.unsupported(reason, inputs)
+
+    def _invoke_cell(self, name: str, given: Arguments) -> Value:
+        fragment = self._fragments.get(name) or standard.fragments()[name]
+        return self._expand(fragment, Call(self._builder, name, None, self.bind(fragment, given)))
 
     def bind(self, fragment: Fragment, given: Arguments) -> dict[str, Value]:
         """The arguments by name, in the order of the parameters, with defaults filled in."""

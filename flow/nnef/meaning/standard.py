@@ -2,8 +2,9 @@
 
 from functools import cache
 
-from nnef_fpga.flow.nnef.meaning import arithmetic, layout, quantizers, tract, windows
+from nnef_fpga.flow.nnef.meaning import arithmetic, layout, loops, quantizers, tract, tract_loops, windows
 from nnef_fpga.flow.nnef.meaning.call import Primitive
+from nnef_fpga.flow.nnef.meaning.einsum import einsum
 from nnef_fpga.flow.nnef.syntax.parser import parse_fragments
 from nnef_fpga.flow.nnef.syntax.tree import Fragment
 
@@ -12,7 +13,9 @@ PRIMITIVES: dict[str, Primitive] = {
     **arithmetic.PRIMITIVES,
     **windows.PRIMITIVES,
     **quantizers.PRIMITIVES,
+    **loops.PRIMITIVES,
     **tract.PRIMITIVES,
+    "tract_core_einsum": einsum,
 }
 
 _WINDOW = """border: string = 'constant', padding: (integer, integer)[] = [],
@@ -192,6 +195,5 @@ def fragments() -> dict[str, Fragment]:
         f"fragment {name}({inputs}) -> (y: tensor) {{ y = {formula}; }}"
         for name, (inputs, formula) in FORMULAS.items()
     ]
-    return parse_fragments(
-        "the standard operations", "\n".join([*text, _TWO_RESULTS, tract.FRAGMENTS])
-    )
+    text += [_TWO_RESULTS, loops.FRAGMENTS, tract.FRAGMENTS, tract_loops.FRAGMENTS]
+    return parse_fragments("the standard operations", "\n".join(text))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, GraphProto, helper
 
 from nnef_fpga.flow.readers import ops
 from nnef_fpga.flow.readers.builder import Builder, Handle, Malformed, Operand, Unsupported
@@ -38,6 +38,8 @@ class Node:
     outputs: int
     readers: Sequence[str]
     """The operators that read the first output. An empty name is the model's own output."""
+    subgraph: Callable[[GraphProto, Sequence[Operand]], list[Operand]]
+    """Reads one of the node's own graphs with these inputs, and gives its outputs."""
     result_types: Sequence[int] = ()
     """Set by a rule whose results differ in type from its first operand. The last repeats."""
     consulted: set[str] = field(default_factory=set)

@@ -17,6 +17,7 @@ from nnef_fpga.flow.readers.onnx import (
     recurrent,
     reductions,
     resize,
+    scan,
 )
 from nnef_fpga.flow.readers.onnx.node import Rule
 
@@ -69,7 +70,11 @@ FAMILIES = (
         constants.RULES | arithmetic.OF_CONSTANTS,
         "Computed when the model is read, from constants and shapes alone.",
     ),
-    Family("Recurrent", recurrent.RULES, "Unrolled: each step has hardware of its own."),
+    Family(
+        "Recurrent",
+        recurrent.RULES | scan.RULES,
+        "One cell serves all steps. Sequences have one length, and no loop lies within another.",
+    ),
     Family("Quantized", quantized.RULES, "Integers of 2 to 32 bits, with constant scales."),
     Family(
         "Dynamically quantized",
@@ -86,7 +91,7 @@ FAMILIES = (
 
 _REASONS = {
     "If": "its condition must be constant, not computed at run time",
-    "Scan Loop": "loops cannot be built",
+    "Loop": "of loops, only Scan can be built",
     "NonMaxSuppression TopK Unique Compress": "it chooses items by their values",
 }
 _RULES = {(f.domain, name): rule for f in FAMILIES for name, rule in f.rules.items()}

@@ -1,4 +1,4 @@
-"""`RNN`, `GRU` and `LSTM`, unrolled over their steps."""
+"""`RNN`, `GRU` and `LSTM`, each as a loop over its steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,11 +7,10 @@ from functools import partial
 import numpy as np
 from onnx import AttributeProto
 
-from nnef_fpga.flow.readers import ops
+from nnef_fpga.flow.readers import loops, ops
 from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupported
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
 
-_MOST_STEPS = 2000
 _DIRECTIONS = {"forward": (1,), "reverse": (-1,), "bidirectional": (1, -1)}
 _FUNCTIONS = ("sigmoid", "tanh", "relu")
 _INPUT, _WEIGHTS, _RECURRENT, _BIASES, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = range(8)
@@ -25,11 +24,23 @@ class _Direction:
     """One pass over the sequence. Each list has an item for each gate, in ONNX's order."""
 
     n: Node
+    weights: Sequence[Operand]
     recurrent: Sequence[Operand]
+    input_biases: Sequence[Operand]
     biases: Sequence[Operand]
     """Those of the recurrent products."""
     peepholes: Sequence[Operand]
     functions: Sequence[str]
+
+    def from_input(self, x: Operand) -> list[Operand]:
+        """Each gate's product with the input, with all biases that may join it."""
+        n, terms = self.n, []
+        for gate, weights in enumerate(self.weights):
+            apart = gate == 2 and n.operator == "GRU" and n.integer("linear_before_reset", 0)
+            own = self.input_biases[gate]
+            bias = own if apart else _sum(n, [own, self.biases[gate]])
+            terms.append(_sum(n, [ops.matmul(n.b, x, weights, transpose_y=True), bias]))
+        return terms
 
     def product(self, hidden: Operand, gate: int) -> Operand:
         return ops.matmul(self.n.b, hidden, self.recurrent[gate], transpose_y=True)
@@ -58,7 +69,7 @@ def _sum(n: Node, terms: Sequence[Operand]) -> Operand:
 
 
 def _times(n: Node, x: Operand, y: Operand) -> Operand:
-    """A state of zeros, as a sequence starts with, needs no multiplier."""
+    """A state of zeros, as a single step may have, needs no multiplier."""
     return np.zeros(x.shape, np.float32) if _is_zero(x) or _is_zero(y) else n.apply("mul", x, y)
 
 
@@ -98,6 +109,10 @@ class _Cell:
     functions: tuple[str, ...]
     step: Callable[[_Direction, Sequence[Operand], State], State]
 
+    def apply(self, direction: _Direction, items: list[Operand], state: State) -> tuple[State, State]:
+        state = self.step(direction, direction.from_input(items[0]), state)
+        return state[:1], state
+
 
 def _functions(n: Node, cell: _Cell, directions: int) -> list[str]:
     given = n.attribute("activations", AttributeProto.STRINGS, [])
@@ -107,7 +122,7 @@ def _functions(n: Node, cell: _Cell, directions: int) -> list[str]:
     return names
 
 
-def _unrolled(cell: _Cell, n: Node) -> list[Operand]:
+def _layer(cell: _Cell, n: Node) -> list[Operand]:
     b, batch_first = n.b, n.integer("layout", 0)
 
     def steps_first(x: Operand) -> Operand:
@@ -117,8 +132,6 @@ def _unrolled(cell: _Cell, n: Node) -> list[Operand]:
     (steps, batch, _), size = x.shape, n[_RECURRENT].shape[-1]
     if n[_RECURRENT].shape != (len(senses), cell.gates * n.integer("hidden_size", size), size):
         raise Malformed(f"its recurrent weights have the shape {list(n[_RECURRENT].shape)}")
-    if steps > _MOST_STEPS:
-        raise Unsupported(f"it has {steps:,} steps, and at most {_MOST_STEPS:,} are unrolled")
     if (n.constant(_LENGTHS, "its lengths", steps) != steps).any():
         raise Unsupported("some of its sequences are shorter than its input")
     functions, sequences, ends = _functions(n, cell, len(senses)), [], []
@@ -131,28 +144,22 @@ def _unrolled(cell: _Cell, n: Node) -> list[Operand]:
         biases, own = parts(_BIASES, 2 * cell.gates), len(cell.functions)
         direction = _Direction(
             n,
+            parts(_WEIGHTS, cell.gates),
             parts(_RECURRENT, cell.gates),
+            biases[: cell.gates],
             biases[cell.gates :],
             parts(_PEEPHOLES, 3),
             functions[number * own :][:own],
         )
-        # The products with the input need no state, so each is one layer for all steps.
-        inputs = []
-        for gate, weights in enumerate(parts(_WEIGHTS, cell.gates)):
-            apart = gate == 2 and n.operator == "GRU" and n.integer("linear_before_reset", 0)
-            bias = biases[gate] if apart else _sum(n, [biases[gate], direction.biases[gate]])
-            inputs.append(_sum(n, [ops.matmul(b, x, weights, transpose_y=True), bias]))
         state: State = [
             np.zeros((batch, size), np.float32)
             if n.optional(index) is None
             else ops.gather(b, steps_first(n[index]), number, 0)
             for index in (_HIDDEN, _CELL)[: cell.states]
         ]
-        hidden = []
-        for step in range(steps)[::sense]:
-            state = cell.step(direction, [ops.gather(b, each, step, 0) for each in inputs], state)
-            hidden.append(state[0])
-        sequences.append(ops.stack(b, hidden[::sense], 0))
+        ordered = x if sense > 0 else loops.backwards(b, x)
+        (hidden,), state = loops.scan(b, partial(cell.apply, direction), [ordered], state)
+        sequences.append(hidden if sense > 0 else loops.backwards(b, hidden))
         ends.append(state)
     sequence = ops.stack(b, sequences, 1)
     return [
@@ -162,7 +169,7 @@ def _unrolled(cell: _Cell, n: Node) -> list[Operand]:
 
 
 RULES: dict[str, Rule] = {
-    "RNN": partial(_unrolled, _Cell(1, 1, ("tanh",), _rnn_step)),
-    "GRU": partial(_unrolled, _Cell(3, 1, ("sigmoid", "tanh"), _gru_step)),
-    "LSTM": partial(_unrolled, _Cell(4, 2, ("sigmoid", "tanh", "tanh"), _lstm_step)),
+    "RNN": partial(_layer, _Cell(1, 1, ("tanh",), _rnn_step)),
+    "GRU": partial(_layer, _Cell(3, 1, ("sigmoid", "tanh"), _gru_step)),
+    "LSTM": partial(_layer, _Cell(4, 2, ("sigmoid", "tanh", "tanh"), _lstm_step)),
 }

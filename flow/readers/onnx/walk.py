@@ -194,14 +194,29 @@ class _Walk:
         return self._attributes(node, scope)["then_branch" if condition.item() else "else_branch"].g
 
     def _branch(self, graph: onnx.GraphProto, node: NodeProto, scope: _Scope, label: str) -> None:
-        own = [tensor.name for tensor in graph.initializer]
+        self._hand_over(self._subgraph(graph, self._within(graph, node, scope)), node, scope, label)
+
+    def _cell(
+        self, graph: onnx.GraphProto, given: Sequence[Operand], node: NodeProto, scope: _Scope
+    ) -> list[Operand]:
+        inner = self._within(graph, node, scope)
+        for declared, value in zip(graph.input, given, strict=True):
+            self._builder.define(inner.name(declared.name), value)
+            self._types[inner.name(declared.name)] = declared.type.tensor_type.elem_type
+        return [self._builder.values[name] for name in self._subgraph(graph, inner)]
+
+    def _within(self, graph: onnx.GraphProto, node: NodeProto, scope: _Scope) -> _Scope:
+        own = [tensor.name for tensor in (*graph.input, *graph.initializer)]
         own += [name for each in graph.node for name in each.output]
         names = scope.names.new_child({name: self._prefix(node, scope) + name for name in own})
-        inner = replace(scope, names=names, depth=scope.depth + 1)
+        return replace(scope, names=names, depth=scope.depth + 1)
+
+    def _subgraph(self, graph: onnx.GraphProto, inner: _Scope) -> list[str]:
+        """Reads it, and gives the names that its outputs have in the whole model."""
         outputs = [output.name for output in graph.output]
         self._constants(graph, inner)
         self._nodes(graph.node, inner, outputs)
-        self._hand_over([inner.name(name) for name in outputs], node, scope, label)
+        return [inner.name(name) for name in outputs]
 
     def _hand_over(self, made: Sequence[str], node: NodeProto, scope: _Scope, label: str) -> None:
         """Gives what a function or a branch made the names of the node's results."""
@@ -239,6 +254,7 @@ class _Walk:
                 self._attributes(proto, scope),
                 len(results),
                 readers,
+                lambda graph, given: self._cell(graph, given, proto, scope),
             )
             operators.check_opset(proto.domain, node.operator, node.opset)
             return self._results(node, rule, [result.name for result in results])

@@ -1,23 +1,23 @@
-"""The operators with state: variables, and the fused recurrent layers, unrolled over their steps.
+"""The operators with state: variables, and the fused recurrent layers, each as a loop over its steps.
 
 An integer kernel rounds inside its cell at fixed places. Those roundings become formats here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import tflite
 
-from nnef_fpga.flow.readers import ops
+from nnef_fpga.flow.readers import loops, ops
 from nnef_fpga.flow.readers.builder import Handle, Operand, Unsupported
 from nnef_fpga.flow.readers.tflite import tensors
 from nnef_fpga.flow.readers.tflite.call import Call, Rule
 from nnef_fpga.flow.readers.tflite.file import Tensor
 from nnef_fpga.quant.formats import Format
 
-_MOST_STEPS = 2000
 _GATE_SUMS = ops.zero_point(2.0**-12, 0, 2, 0, 16, signed=True)
 _TERMS = ops.zero_point(2.0**-12, 0, 2, 0, 17, signed=True)
 """Beyond these, a term saturates the sum of a gate whatever the other term is."""
@@ -73,42 +73,48 @@ def _dense(call: Call, x: Operand, weights: int, bias: int | None = None) -> Ope
 
 
 def _over_time(
-    call: Call, sequences: list[Operand], time_major: bool, step: Callable[[list[Operand]], Operand]
+    call: Call, cell: loops.Cell, shapes: dict[int, int], time_major: bool, reverse: bool = False
 ) -> Operand:
-    """The results of `step` for each time step of the `sequences`, or for their only one."""
-    if sequences[0].ndim == 2:
-        return step(sequences)
-    axis = 0 if time_major else 1
-    count = sequences[0].shape[axis]
-    if count > _MOST_STEPS:
-        raise Unsupported(f"it has {count:,} steps, and at most {_MOST_STEPS:,} are unrolled")
-    results = [step([ops.gather(call.b, x, n, axis) for x in sequences]) for n in range(count)]
-    return ops.stack(call.b, results, axis)
+    """The cell's output for each step of the input, or for its only one.
 
+    `shapes` has the number of each input that holds a state, and that state's size.
+    """
+    b, x = call.b, call[0]
+    states = [ops.reshape(b, call[index], (-1, size)) for index, size in shapes.items()]
 
-def _per_step(call: Call, weights: int, bias: int, format: Format | None = None) -> Operand:
-    """The products with the input, which need no state, for all steps at once."""
-    x = call[0]
-    sums = _dense(call, ops.reshape(call.b, x, (-1, x.shape[-1])), weights, bias)
-    return ops.reshape(call.b, _rounded(call, sums, format), (*x.shape[:-1], -1))
+    def steps_first(x: Operand) -> Operand:
+        return x if time_major else ops.transpose(b, x, (1, 0, 2))
 
+    def in_order(x: Operand) -> Operand:
+        return loops.backwards(b, x) if reverse else x
 
-def _rnn(kind: type, call: Call) -> Operand:
-    options, hidden = call.options(kind), call[4]
-
-    def step(from_input: list[Operand]) -> Operand:
-        nonlocal hidden
-        hidden = call.activate(call.apply("add", from_input[0], _dense(call, hidden, 2)), options)
-        return hidden
-
-    time_major = kind is tflite.SequenceRNNOptions and options.TimeMajor()
-    result = _over_time(call, [_per_step(call, 1, 3)], time_major, step)
-    _keep(call, 4, hidden)
+    if x.ndim == 2:
+        (result,), ends = cell([x], states)
+    else:
+        formats = [_format(call.declared(index)) for index in shapes]
+        (result,), ends = loops.scan(b, cell, [in_order(steps_first(x))], states, formats)
+        result = steps_first(in_order(result))
+    for index, end in zip(shapes, ends, strict=True):
+        _keep(call, index, end)
     return result
 
 
+def _plain_rnn(call: Call, options: Any, time_major: bool, reverse: bool = False) -> Operand:
+    def cell(items: list[Operand], state: list[Operand]) -> tuple[list[Operand], list[Operand]]:
+        sums = call.apply("add", _dense(call, items[0], 1, 3), _dense(call, state[0], 2))
+        hidden = call.activate(sums, options)
+        return [hidden], [hidden]
+
+    return _over_time(call, cell, {4: call[2].shape[0]}, time_major, reverse)
+
+
+def _rnn(kind: type, call: Call) -> Operand:
+    options = call.options(kind)
+    return _plain_rnn(call, options, kind is tflite.SequenceRNNOptions and options.TimeMajor())
+
+
 class _Lstm:
-    """One layer's state, and its step."""
+    """One layer's cell."""
 
     def __init__(self, call: Call, options: Any) -> None:
         if any(call.optional(_NORMS + gate) is not None for gate in range(4)):
@@ -119,44 +125,49 @@ class _Lstm:
             raise Unsupported("of its integer kernels, only that with 16-bit gates is read")
         # Without an input gate of its own, a cell takes in as much as it forgets.
         self.gates = range(call.optional(_FROM_INPUT) is None, 4)
-        self.hidden, self.cell = (
-            ops.reshape(call.b, call[state], (-1, call[_FROM_HIDDEN + 3].shape[axis]))
-            for state, axis in ((_HIDDEN, 1), (_CELL, 0))
-        )
 
-    def step(self, from_input: list[Operand]) -> Operand:
-        call, f = self._call, self._call.apply
+    def step(
+        self, items: list[Operand], state: list[Operand]
+    ) -> tuple[list[Operand], list[Operand]]:
+        call, f, (hidden, cell) = self._call, self._call.apply, state
         sums = {
-            gate: f("add", x, self._inner(_dense(call, self.hidden, _FROM_HIDDEN + gate), _TERMS))
-            for gate, x in zip(self.gates, from_input, strict=True)
+            n: f(
+                "add",
+                self._inner(_dense(call, items[0], _FROM_INPUT + n, _BIASES + n), _GATE_SUMS),
+                self._inner(_dense(call, hidden, _FROM_HIDDEN + n), _TERMS),
+            )
+            for n in self.gates
         }
-        forget = self._gate(sums[1], _PEEPHOLES + 1)
-        take = self._gate(sums[0], _PEEPHOLES) if 0 in sums else f("sub", 1.0, forget)
+        forget = self._gate(sums[1], cell, _PEEPHOLES + 1)
+        take = self._gate(sums[0], cell, _PEEPHOLES) if 0 in sums else f("sub", 1.0, forget)
         new = self._squashed(sums[2])
         kept, added = (
             self._inner(f("mul", *pair), _format(call.declared(_CELL)))
-            for pair in ((forget, self.cell), (take, new))
+            for pair in ((forget, cell), (take, new))
         )
-        self.cell = self._state(f("add", kept, added), self._options.CellClip(), _CELL)
-        hidden = f("mul", self._gate(sums[3], _PEEPHOLES + 2), self._squashed(self.cell))
+        cell = self._state(f("add", kept, added), self._options.CellClip(), _CELL)
+        hidden = f("mul", self._gate(sums[3], cell, _PEEPHOLES + 2), self._squashed(cell))
+        hidden = self._projected(hidden)
+        return [hidden], [hidden, cell]
+
+    def _projected(self, hidden: Operand) -> Operand:
+        call = self._call
         if call.optional(_PROJECTION) is None:
-            self.hidden = self._state(hidden, 0, _HIDDEN)
-            return self.hidden
+            return self._state(hidden, 0, _HIDDEN)
         if self.integer:
             hidden = _rounded(call, hidden, _format(call.operator.intermediates[4]))
         hidden = _dense(call, hidden, _PROJECTION)
         if call.optional(_PROJECTION_BIAS) is not None:
-            hidden = f("add", hidden, call[_PROJECTION_BIAS])
-        self.hidden = self._state(hidden, self._options.ProjClip(), _HIDDEN)
-        return self.hidden
+            hidden = call.apply("add", hidden, call[_PROJECTION_BIAS])
+        return self._state(hidden, self._options.ProjClip(), _HIDDEN)
 
     def _inner(self, x: Operand, format: Format | None) -> Operand:
         return _rounded(self._call, x, format if self.integer else None)
 
-    def _gate(self, sums: Operand, peephole: int) -> Operand:
+    def _gate(self, sums: Operand, cell: Operand, peephole: int) -> Operand:
         call = self._call
         if call.optional(peephole) is not None:
-            seen = self._inner(call.apply("mul", self.cell, call[peephole]), _GATE_SUMS)
+            seen = self._inner(call.apply("mul", cell, call[peephole]), _GATE_SUMS)
             sums = call.apply("add", sums, seen)
         return self._inner(call.apply("sigmoid", self._inner(sums, _ARGUMENTS)), _GATES)
 
@@ -170,18 +181,35 @@ class _Lstm:
         return self._inner(x, _format(self._call.declared(index)))
 
 
+def _plain_lstm(call: Call, options: Any, time_major: bool, reverse: bool = False) -> Operand:
+    cells, hidden = call[_FROM_HIDDEN + 3].shape
+    sizes = {_HIDDEN: hidden, _CELL: cells}
+    return _over_time(call, _Lstm(call, options).step, sizes, time_major, reverse)
+
+
 def _lstm(kind: type, call: Call) -> Operand:
     options = call.options(kind)
     sequence = kind is tflite.UnidirectionalSequenceLSTMOptions
     if options.DiagonalRecurrentTensors() if sequence else options.KernelType():
         raise Unsupported("its kernel is the diagonal or the basic one")
-    lstm = _Lstm(call, options)
-    format = _GATE_SUMS if lstm.integer else None
-    from_input = [_per_step(call, _FROM_INPUT + n, _BIASES + n, format) for n in lstm.gates]
-    result = _over_time(call, from_input, sequence and options.TimeMajor(), lstm.step)
-    _keep(call, _HIDDEN, lstm.hidden)
-    _keep(call, _CELL, lstm.cell)
-    return result
+    return _plain_lstm(call, options, sequence and options.TimeMajor())
+
+
+def _bidirectional(
+    kind: type,
+    layer: Callable[[Call, Any, bool, bool], Operand],
+    directions: Sequence[Sequence[int]],
+    call: Call,
+) -> list[Operand]:
+    """Two layers, each of which has the inputs that `directions` lists for it."""
+    options, results = call.options(kind), []
+    if any(operand is not None for operand in call.operands[directions[1][-1] + 1 :]):
+        raise Unsupported("it has an auxiliary input")
+    for reverse, own in enumerate(directions):
+        operator = replace(call.operator, inputs=tuple(call.operator.inputs[n] for n in own))
+        half = replace(call, operator=operator, operands=[call.operands[n] for n in own])
+        results.append(layer(half, options, options.TimeMajor(), bool(reverse)))
+    return [ops.concat(call.b, results, -1)] if options.MergeOutputs() else results
 
 
 def _svdf(call: Call) -> Operand:
@@ -205,6 +233,18 @@ def _svdf(call: Call) -> Operand:
 
 RULES: dict[str, Rule] = {
     "ASSIGN_VARIABLE": _assign_variable,
+    "BIDIRECTIONAL_SEQUENCE_LSTM": partial(
+        _bidirectional,
+        tflite.BidirectionalSequenceLSTMOptions,
+        _plain_lstm,
+        ([0, *range(1, 18), 35, 36], [0, *range(18, 35), 37, 38]),
+    ),
+    "BIDIRECTIONAL_SEQUENCE_RNN": partial(
+        _bidirectional,
+        tflite.BidirectionalSequenceRNNOptions,
+        _plain_rnn,
+        ([0, 1, 2, 3, 4], [0, 5, 6, 7, 8]),
+    ),
     "LSTM": partial(_lstm, tflite.LSTMOptions),
     "READ_VARIABLE": _read_variable,
     "RNN": partial(_rnn, tflite.RNNOptions),
