@@ -12,6 +12,7 @@ from nnef_fpga.flow.planner.cycles import Cycles
 from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.estimate import dataflow
 from nnef_fpga.flow.planner.options import Catalogue
+from nnef_fpga.flow.planner.program import Solution
 from nnef_fpga.flow.planner.search import SLOWEST_CYCLES, Fit, Search
 from nnef_fpga.hw.block import Resources
 
@@ -88,7 +89,7 @@ class RecurrentSearch(Search):
         # Buffers may keep the first from fitting.
         while not fit(best)[0] and best < start + 4 * _RUNGS_AN_OCTAVE:
             best += 1
-        while best > 0 and min(map(interval, (best - 1, max(best - 2, 0)))) < interval(best):
+        while best and fit(best)[0] and interval(best - 1) < interval(best):
             best -= 1
         least = interval(best)
         while interval(best + 1) <= least * _WORTH_SPEED and self._rung_cycles(best) < least:
@@ -104,12 +105,14 @@ class RecurrentSearch(Search):
     def _fastest_at(self, pace: int, most_cycles: int) -> Fit | None:
         """With the other layers as fast as the cycles then are, or as they can be."""
         self._set_pace(pace)
-        if not (loose := self._at(most_cycles)):
-            return None
-        enough = dataflow(self._circuits, self._folds(loose), self._ddr).loop_cycles() / _SLACK
-        return self._with_least_reserve(
-            lambda too_short: self._shortest_interval(max(int(enough), too_short), most_cycles)
-        )
+
+        def solve(too_short: int) -> Solution | None:
+            if not (loose := self._at(most_cycles)):
+                return None
+            laps = dataflow(self._circuits, self._folds(loose), self._ddr).loop_cycles()
+            return self._shortest_interval(max(int(laps / _SLACK), too_short), most_cycles)
+
+        return self._with_least_reserve(solve)
 
     def retiled(self, fit: Fit, effort: float) -> Fit:
         return fit  # The local search knows nothing of laps.
