@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from amaranth import Array, Cat, Module, Mux, Shape, Value
 
@@ -99,6 +100,9 @@ class _Lane:
         return registered(m, Mux(under, first, Mux(over, last, chosen[:bits])) ^ invert)
 
 
+_planned_lane = lru_cache(maxsize=1 << 10)(_Lane.plan)  # Lanes are often alike.
+
+
 class _Bank:
     """All lanes. Each constant is read in the cycle before its use, to need no delay line."""
 
@@ -164,9 +168,9 @@ class RampRounder:
 
     def _plan(self, ramps: Sequence[Ramp], lanes: int, style: str) -> _Bank:
         planned = [
-            _Lane.plan(
-                [ramps[c] for c in share],
-                [self._reach[c] for c in share],
+            _planned_lane(
+                tuple(ramps[c] for c in share),
+                tuple(self._reach[c] for c in share),
                 self._output,
                 style == "dsp",
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
 from amaranth import Cat, Const, Module, Shape, Value
@@ -64,6 +64,9 @@ class _Tables:
         return registered(m, total)
 
 
+_tables = lru_cache(maxsize=1 << 10)(_Tables)  # Lanes are often alike, and then costed once.
+
+
 class _Products:
     """One multiplier an input, with factors that change from group to group."""
 
@@ -116,7 +119,7 @@ class AddCircuit(RoundedCircuit[Add]):
                 weights = tuple(f << bit for f, stream in pairs for bit in range(stream.bits))
                 lowest = -sum(f << (stream.bits - 1) for f, stream in pairs if stream.signed)
                 start = lowest - self.requantization.bases[share[0]]
-                planned.append(_Tables(weights, start, self.bits))
+                planned.append(_tables(weights, start, self.bits))
             else:
                 shapes = [Shape(stream.bits, stream.signed) for stream in inputs]
                 dsp = fold.requantizer == "dsp"
