@@ -31,7 +31,7 @@ class Job:
 
     name: str
     group: str
-    model: Path | networks.Network | networks.Quantized | networks.Structure | Literal["resnet18"]
+    model: Path | networks.Made | Literal["resnet18"]
     options: tuple[str, ...] = ()
     steps: tuple[str, ...] = _QUICK
     board: str = "pynq-z2"
@@ -99,16 +99,23 @@ def _exported(model: Path) -> Job:
 def _source(model: Path, fps: int = 300, limits: dict[str, float] | None = None) -> Job:
     """A TFLite or ONNX file as it is. A float one has samples for calibration beside it."""
     case, samples = model.with_name("case.json"), model.with_name("calibration.npz")
-    least = json.loads(case.read_text())["least_db"].values() if case.exists() else [0]
+    asked = json.loads(case.read_text()) if case.exists() else {"least_db": {"": 0}}
     return Job(
         f"sources/{model.parent.name}",
         "sources",
         model,
-        ("--fps", str(fps)),
+        ("--fps", str(fps), *["--reset-state"] * asked.get("reset_state", False)),
         limits={"interval_cycles": 100e6 / fps, **(limits or {})},
-        floors={"signal_to_error_db": min(least)},
+        floors={"signal_to_error_db": min(asked["least_db"].values())},
         calibration=samples if samples.exists() else None,
     )
+
+
+def _recurrent(model: Path, interval: int, *steps: str) -> Job:
+    """As `_source`, but the fastest design."""
+    name, limits = f"recurrent/{model.parent.name}", {"interval_cycles": interval}
+    changes = {"options": (), "steps": (*_QUICK, "stall", *steps, "synth"), "limits": limits}
+    return replace(_source(model), name=name, group="recurrent", **changes)
 
 
 def all_jobs() -> list[Job]:
@@ -237,6 +244,14 @@ def all_jobs() -> list[Job]:
             steps=(*_COUNTED, "stall"),
             limits={"interval_cycles": 4000, "logic_delay_ns": 4.0, **_PREDICTION},
         ),
+        *(_source(ZOO / name / "model.tflite", 1000) for name in ("mnist-lstm", "dtln-int8")),
+        *(_source(ONNX / name / "model.onnx", 1000) for name in ("gru", "crnn-lstm")),
+        _recurrent(ONNX / "gru" / "model.onnx", 3000),
+        _recurrent(ZOO / "dtln-int8" / "model.tflite", 3000, "stream"),
+        *(
+            Job(f"recurrent/lstm-{n}", "recurrent", networks.Lstm(n), steps=_COUNTED)
+            for n in (10, 1000)
+        ),
         _hls(MLPERF / "resnet8", "--until", "linear1"),
         _hls(MLPERF / "kws", "--until", "linear1"),
         _hls(MLPERF / "ad"),
@@ -248,5 +263,8 @@ def all_jobs() -> list[Job]:
 SLOWDOWNS = {"kws-unoptimized": ("kws", 1.05), "wide-image-strips": ("wide-image", 1.15)}
 """A job's interval may be at most so many times another's."""
 
-BUILD_GROWTH = {"chain-500": ("chain-125", 5)}
+LOGIC_GROWTH = {"recurrent/lstm-1000": ("recurrent/lstm-10", 1.1)}
+"""A job may take at most so many times another's LUT sites."""
+
+BUILD_GROWTH = {"chain-500": ("chain-125", 5), "recurrent/lstm-1000": ("recurrent/lstm-10", 2)}
 """A job's build may take at most so many times as long as another's."""

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from nnef_fpga.flow import quantize
 from nnef_fpga.flow.files import write_files
@@ -77,6 +78,35 @@ class Structure:
 
     def write(self, folder: Path) -> None:
         write_files(folder, {"graph.nnef": self.network.text()})
+
+
+@dataclass(frozen=True)
+class Lstm:
+    """A float ONNX classifier of sequences: an LSTM of 32 units, and a dense layer on its end."""
+
+    steps: int
+
+    def write(self, folder: Path) -> None:
+        """As a quantized NNEF folder, with two sequences in `input.npz`."""
+        random = np.random.default_rng(0)
+        model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 17]>
+            made (float[1, {self.steps}, 16] x) => (float[1, 1, 10] y) {{
+                steps = Transpose<perm = [1, 0, 2]>(x)
+                all, last = LSTM<hidden_size = 32>(steps, w, r, b)
+                y = MatMul(last, dense)
+            }}""")
+        shapes = {"w": (1, 128, 16), "r": (1, 128, 32), "b": (1, 256), "dense": (32, 10)}
+        for name, shape in shapes.items():
+            weights = random.uniform(-0.3, 0.3, shape).astype(np.float32)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+        sequences = random.normal(size=(32, self.steps, 16))
+        with tempfile.TemporaryDirectory() as scratch:
+            onnx.save(model, source := Path(scratch, "model.onnx"))
+            quantize(source, sequences, folder, bits=8)
+        save_arrays(folder / "input.npz", {"x": sequences[:2]})
+
+
+Made = Network | Quantized | Structure | Lstm
 
 
 def chain(length: int) -> Quantized:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bench.jobs import BUILD_GROWTH, SLOWDOWNS, Job
+from bench.jobs import BUILD_GROWTH, LOGIC_GROWTH, SLOWDOWNS, Job
 from nnef_fpga.flow.files import write_file
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -15,6 +15,7 @@ _PREDICTED = ("interval_cycles", "latency_cycles", "lut", "lut_sites", "carry4",
 _MUST_BE_ZERO = (
     *("mismatches", "stall_mismatches", "logits_mismatches", "emulate_mismatches"),
     *("logits_codes_off", "layers_failed", "over_budget", "gates_mismatches"),
+    "stream_mismatches",
 )
 
 Figures = dict[str, Any]
@@ -51,6 +52,9 @@ def misses(job: Job, results: Mapping[str, Figures]) -> list[str]:
     other, factor = BUILD_GROWTH.get(job.name, ("", 1))
     if seconds := results.get(other, {}).get("build_seconds"):
         limits["build_seconds"] = seconds * factor
+    other, factor = LOGIC_GROWTH.get(job.name, ("", 1))
+    if sites := results.get(other, {}).get("lut_sites"):
+        limits["lut_sites"] = sites * factor
     found = [f"{step} failed: {text}" for step, text in figures.get("failed", {}).items()]
     for key, value in figures.items():
         if key in limits and abs(value) > limits[key]:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from bench.jobs import ROOT, Job
-from bench.networks import Network, Quantized, Structure
+from bench.networks import Made
 from nnef_fpga.boards import zynq7000
 from nnef_fpga.boards.processors import layer_masters
 from nnef_fpga.flow import run
@@ -41,6 +41,17 @@ np.save(sys.argv[2], accelerator.predict(x[:4], codes=x.dtype.kind in "iu"))
 if sys.argv[3:]:
     json.dump(vars(accelerator.benchmark(4)), open(sys.argv[3], "w"))
 """
+_STREAM = """
+import sys, numpy as np
+from accelerator import Accelerator
+(x,) = np.load(sys.argv[1]).values()
+accelerator = Accelerator(".", batch_size=5)
+runs = [[accelerator.predict(frame) for frame in x]]
+for parts in (1, 3):
+    accelerator.reset()
+    runs.append(np.concatenate([accelerator.predict(part) for part in np.array_split(x, parts)]))
+np.save(sys.argv[2], runs)
+"""
 
 
 class StepError(Exception):
@@ -58,7 +69,7 @@ class Bench:
     def model(self) -> Path:
         if isinstance(self.job.model, Path):
             return self.job.model
-        if isinstance(self.job.model, Network | Quantized | Structure):
+        if isinstance(self.job.model, Made):
             self.job.model.write(self.work / "model")
             return self.work / "model"
         if not (self.work / "source.json").exists():
@@ -168,6 +179,16 @@ def emulate(bench: Bench) -> Figures:
     }
 
 
+def stream(bench: Bench) -> Figures:
+    """A model with state in `emulate`: frames one at a time, in batches, and after a reset."""
+    output = bench.work / "streamed.npy"
+    output.unlink(missing_ok=True)
+    _command("emulate", bench.built, "--", "python", "-c", _STREAM, bench.inputs, output)
+    (wanted,) = run(bench.built, bench.first_input).outputs.values()
+    wrong = np.count_nonzero(np.load(output) != wanted)
+    return {"stream_frames": len(wanted), "stream_mismatches": int(wrong)}
+
+
 def bitstream(bench: Bench) -> Figures:
     """With the open tools, from nothing: the time and the memory are those of the whole command."""
     open_folder(bench.built).drop(implementation.FILES)
@@ -208,6 +229,7 @@ STEPS: dict[str, Callable[[Bench], Figures]] = {
         logits,
         layers,
         emulate,
+        stream,
         synth,
         route,
         bitstream,

@@ -75,7 +75,9 @@ def stages(layer: net.Layer) -> Sequence[net.Layer]:
 
 
 def _in_steps(layer: net.Stepped, cells: Sequence[net.Layer]) -> list[net.Layer]:
-    whole = {cell.name: replace(cell.output, height=cell.output.height * layer.steps) for cell in cells}
+    whole = {
+        cell.name: replace(cell.output, height=cell.output.height * layer.steps) for cell in cells
+    }
     whole |= {stream.name: stream for stream in (*layer.inputs, layer.output)}
     return [
         net.Stepped(tuple(whole[x.name] for x in cell.inputs), whole[cell.name], cell, layer.steps)

@@ -40,7 +40,8 @@ def steps_of(nodes: Iterable[g.Node]) -> dict[str, int]:
         if isinstance(node.operation, g.Step | g.Carry):
             steps[node.output] = node.operation.steps
         elif steps and not isinstance(node.operation, g.Collect):
-            steps |= {node.output: steps[name] for name in node.inputs if name in steps}
+            for name in filter(steps.__contains__, node.inputs):
+                steps[node.output] = steps[name]
     return steps
 
 

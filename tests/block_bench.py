@@ -64,9 +64,10 @@ def _check_each_pixel(circuit, fold, bench, rng, slack):
     timing, cycles = circuit.timing(fold), circuit.cycles(fold)
     layouts = list(map(Beats.of, circuit.layer.inputs, circuit.input_lanes(fold)))
     # A state sends its initial frame first, and the input's frame after it.
-    head_start = (cycles + 8) * circuit.feeds_back
+    is_state = isinstance(circuit.layer, State)
+    head_start = (cycles + 8) * is_state
     releases = [release_cycles(layout, cycles, rng) + head_start for layout in layouts]
-    taking, giving = bench.run_released(releases, 1 + circuit.feeds_back)
+    taking, giving = bench.run_released(releases, 1 + is_state)
     released, taken = (
         [Passage.of(beats, layout.per_pixel) for beats, layout in zip(each, layouts, strict=True)]
         for each in (releases, taking)

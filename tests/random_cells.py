@@ -23,14 +23,17 @@ SCANS = {
     # Two states that feed each other, and a step of several pixels.
     "pair": """wide = Concat<axis = 1>(x, x)
         last, other, y = Scan<num_scan_inputs = 1, body = cell (
-            float[2,C] s, float[2,C] t, float[2,C] v) => (float[2,C] m, float[2,C] n, float[2,C] o) {
+            float[2,C] s, float[2,C] t, float[2,C] v)
+            => (float[2,C] m, float[2,C] n, float[2,C] o) {
             a = MatMul(t, square)  b = Add(a, v)  m = Sigmoid(b)  n = Max(s, v)  o = Softmax(m)
         }>(zeros, zeros, wide)""",
 }
 KINDS = [*GATES, *SCANS]
 
 
-def write_layer(folder, kind, rng, *, steps, channels, hidden, direction="forward", only_last=False):
+def write_layer(
+    folder, kind, rng, *, steps, channels, hidden, direction="forward", only_last=False
+):
     """One layer from `x[steps, 1, channels]`. A `Scan` has as many units as channels."""
     folder.mkdir(parents=True, exist_ok=True)
     if kind in SCANS:

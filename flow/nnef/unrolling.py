@@ -120,7 +120,9 @@ def _first_step(name: str, steps: int, block: str, formats: str) -> Rolled | Non
         if match is None or match[3] in ("external", "variable", "update"):
             return None
         tensor, later, _, rest = match.groups()
-        if set(re.findall(rf"\b{inner}_(\d+)", rest)) - {"0"} or (later == "1") != (tensor in waiting):
+        if set(re.findall(rf"\b{inner}_(\d+)", rest)) - {"0"} or (later == "1") != (
+            tensor in waiting
+        ):
             return None
         waiting.discard(tensor)
         lines.append(f"{tensor}_1 = {NEXT}({tensor}_0, {rest[1:]}" if later == "1" else line[4:-1])

@@ -89,7 +89,9 @@ class Dataflow:
         timings = {}
         for name in cycle.layers:
             circuit = self.circuits[name]
-            timings[name] = (circuit.step_timing if cycle.laps > 1 else circuit.timing)(self.folds[name])
+            timings[name] = (circuit.step_timing if cycle.laps > 1 else circuit.timing)(
+                self.folds[name]
+            )
         for lap in range(6):
             before = dict(frame.outputs)
             for name in cycle.heads:
@@ -105,7 +107,9 @@ class Dataflow:
         steady = (ends[3] - ends[1]) / 2
         return steady, max(ends[5] - ends[3] - 2 * steady, 0)
 
-    def step_starts(self, name: str, outputs: Mapping[str, _Passage], interval: int | None) -> Times:
+    def step_starts(
+        self, name: str, outputs: Mapping[str, _Passage], interval: int | None
+    ) -> Times:
         """When a cell's state starts each step: a lap after the last, and with its inputs in."""
         cell = self.cell_of[name]
         ready = np.full(cell.laps, 2 * _LONG_AGO)
@@ -216,7 +220,10 @@ class _Repeating:
             trial.add(*layer)
         sent = trial._outputs
         backs = (sent[self._flow.links[name].edges[-1].tensor.name] for name in cycle.heads)
-        laps = ((back.last - sent[name].last).max() for name, back in zip(cycle.heads, backs, strict=True))
+        laps = (
+            (back.last - sent[name].last).max()
+            for name, back in zip(cycle.heads, backs, strict=True)
+        )
         late = max(laps) + MOST_EDGE_CYCLES - self._interval
         self._starts |= dict.fromkeys(cycle.heads, max(late, 0))
 

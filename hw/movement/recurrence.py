@@ -117,7 +117,9 @@ class DelayCircuit(Circuit[Delay]):
     def resources(self, fold: Fold) -> Resources:
         width = fold.lanes * self.layer.output.bits
         counters = counter_chain(self._beats(fold)) + counter_chain(self.layer.steps)
-        return fifo_resources(width, self._depth(fold), fold.buffer) + counters + Resources(width + 10)
+        return (
+            fifo_resources(width, self._depth(fold), fold.buffer) + counters + Resources(width + 10)
+        )
 
     def step_timing(self, fold: Fold) -> Timing:
         each = Span.each(self._state.pixels)

@@ -28,7 +28,9 @@ def einsum(call: Call) -> Draft:
     *sides, result = match.groups()
     if [len(set(side)) for side in sides] != [len(x.shape) for x in operands]:
         raise call.wrong("expr", "a different letter for each axis of its inputs")
-    first, second = (dict(zip(s, x.shape, strict=True)) for s, x in zip(sides, operands, strict=True))
+    first, second = (
+        dict(zip(s, x.shape, strict=True)) for s, x in zip(sides, operands, strict=True)
+    )
     extents = {c: max(first.get(c, 1), second.get(c, 1)) for c in "".join(match.groups())}
     summed = "".join(c for c in extents if c not in result)
     if any(first.get(c, 1) != second.get(c, 1) for c in summed):
@@ -47,4 +49,6 @@ def einsum(call: Call) -> Draft:
     product = builder.emit(ir.MatMul(False, True), factors, shape)
     letters = batch + rows + columns
     product = builder.reshape(product, [extents[c] for c in letters])
-    return builder.reshape(_ordered(builder, product, letters, result), [extents[c] for c in result])
+    return builder.reshape(
+        _ordered(builder, product, letters, result), [extents[c] for c in result]
+    )

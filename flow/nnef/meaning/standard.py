@@ -2,7 +2,15 @@
 
 from functools import cache
 
-from nnef_fpga.flow.nnef.meaning import arithmetic, layout, loops, quantizers, tract, tract_loops, windows
+from nnef_fpga.flow.nnef.meaning import (
+    arithmetic,
+    layout,
+    loops,
+    quantizers,
+    tract,
+    tract_loops,
+    windows,
+)
 from nnef_fpga.flow.nnef.meaning.call import Primitive
 from nnef_fpga.flow.nnef.meaning.einsum import einsum
 from nnef_fpga.flow.nnef.syntax.parser import parse_fragments

@@ -30,19 +30,6 @@ fragment tract_core_lstm_epilogue(preact: tensor<scalar>, c_prev: tensor<scalar>
     ct = sigmoid(keep) * c_prev + sigmoid(take) * tanh(new);
     ht = sigmoid(give) * tanh(ct);
 }
-fragment tract_core_gru_epilogue(xh: tensor<scalar>, rh: tensor<scalar>, h_prev: tensor<scalar>,
-    hidden: integer) -> (ht: tensor<scalar>)
-{
-    xs = split(xh, axis = length_of(shape_of(xh)) - 1, ratios = [1, 1, 1]);
-    rs = split(rh, axis = length_of(shape_of(rh)) - 1, ratios = [1, 1, 1]);
-    ht = nnef_fpga_gru_gates(xs, rs, h_prev);
-}
-fragment nnef_fpga_gru_gates(xs: tensor<scalar>[], rs: tensor<scalar>[], h: tensor<scalar>)
-    -> (ht: tensor<scalar>)
-{
-    keep = sigmoid(xs[0] + rs[0]);
-    ht = (1.0 - keep) * tanh(xs[2] + sigmoid(xs[1] + rs[1]) * rs[2]) + keep * h;
-}
 fragment nnef_fpga_gru_cell(x: tensor<scalar>, h: tensor<scalar>, w: tensor<scalar>,
     r: tensor<scalar>, b: tensor<scalar>) -> (ht: tensor<scalar>)
 {
@@ -52,7 +39,9 @@ fragment nnef_fpga_gru_cell(x: tensor<scalar>, h: tensor<scalar>, w: tensor<scal
     before = squeeze(h, axes = [1]);
     from_x = [for i in [0, 1, 2] yield linear(squeeze(x, axes = [1]), ws[i], bs[i])];
     from_h = [for i in [0, 1, 2] yield linear(before, rs[i], bs[i + 3])];
-    ht = unsqueeze(nnef_fpga_gru_gates(from_x, from_h, before), axes = [1]);
+    keep = sigmoid(from_x[0] + from_h[0]);
+    new = tanh(from_x[2] + sigmoid(from_x[1] + from_h[1]) * from_h[2]);
+    ht = unsqueeze((1.0 - keep) * new + keep * before, axes = [1]);
 }
 """
 
@@ -70,7 +59,10 @@ def _rows(call: Call, parameter: str, *kinds: Any) -> list[tuple[Any, ...]]:
     ):
         raise call.wrong(parameter, f"an array of tuples of {len(kinds)}")
     return [
-        tuple(call.builder.tensor(x) if kind is object else x for x, kind in zip(row, kinds, strict=True))
+        tuple(
+            call.builder.tensor(x) if kind is object else x
+            for x, kind in zip(row, kinds, strict=True)
+        )
         for row in rows
     ]
 
@@ -116,14 +108,19 @@ def _scan(call: Call, find: Find, invoke: Invoke) -> Value:
     if body is None or body.body is None:
         raise call.wrong("body", "the name of a fragment")
     scanned, whole = _rows(call, "scan", str, object, int, int), _rows(call, "full", str, object)
-    states, wanted = _rows(call, "state", str, object, str), _rows(call, "output", str, str, int, int)
+    states, wanted = (
+        _rows(call, "state", str, object, str),
+        _rows(call, "output", str, str, int, int),
+    )
     if call.integer("skip") or call.logical("external_state") or not scanned:
         reason = "it is a scan of a pulsed model, or of no sequence. Export it without a pulse"
         return builder.unsupported(reason, call.given_tensors())
     parameters, results = ([each.name for each in side] for side in (body.parameters, body.results))
 
     def cell(items: list[Draft], carried: list[Draft]) -> tuple[list[Draft], list[Draft]]:
-        given = zip((*scanned, *states, *whole), (*items, *carried, *(x for _, x in whole)), strict=True)
+        given = zip(
+            (*scanned, *states, *whole), (*items, *carried, *(x for _, x in whole)), strict=True
+        )
         made = invoke(body.name, [(_own(row[0], parameters), x) for row, x in given])
         named = dict(zip(results, made if len(results) > 1 else [made], strict=True))
         outputs = [builder.tensor(named[_own(row[0], results)]) for row in wanted]

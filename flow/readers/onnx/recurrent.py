@@ -109,7 +109,9 @@ class _Cell:
     functions: tuple[str, ...]
     step: Callable[[_Direction, Sequence[Operand], State], State]
 
-    def apply(self, direction: _Direction, items: list[Operand], state: State) -> tuple[State, State]:
+    def apply(
+        self, direction: _Direction, items: list[Operand], state: State
+    ) -> tuple[State, State]:
         state = self.step(direction, direction.from_input(items[0]), state)
         return state[:1], state
 

@@ -36,7 +36,9 @@ def _scan(n: Node) -> list[Operand]:
         return results[count:], results[:count]
 
     sequences = []
-    for x, (axis, reverse) in zip(operands[count:], ways("input", n.integer("num_scan_inputs")), strict=True):
+    for x, (axis, reverse) in zip(
+        operands[count:], ways("input", n.integer("num_scan_inputs")), strict=True
+    ):
         x = _moved(b, x, axis, 0)
         sequences.append(loops.backwards(b, x) if reverse else x)
     outputs, results = loops.scan(b, cell, sequences, operands[:count])

@@ -1,4 +1,4 @@
-"""The operators with state: variables, and the fused recurrent layers, each as a loop over its steps.
+"""The operators with state: variables, and the fused recurrent layers, each as one loop.
 
 An integer kernel rounds inside its cell at fixed places. Those roundings become formats here.
 """

@@ -331,6 +331,22 @@ recurrent(
     timeMajor=True,
     **SEQUENCE,
 )
+recurrent(
+    "BIDIRECTIONAL_SEQUENCE_RNN",
+    (1, 5, 4),
+    [*RNN, reals(2, 4), reals(2, 2), reals(2), (1, 2), -1, -1, -1],
+    options="BidirectionalSequenceRNN",
+    mergeOutputs=True,
+    fusedActivationFunction=TANH,
+)
+recurrent(
+    "BIDIRECTIONAL_SEQUENCE_LSTM",
+    (5, 1, 4),
+    [*lstm()[:-2], *lstm(peepholes=True)[:-2], *[(1, 3)] * 4, *[-1] * 9],
+    options="BidirectionalSequenceLSTM",
+    mergeOutputs=True,
+    fusedActivationFunction=TANH,
+)
 
 
 @pytest.mark.parametrize("make", CASES)
