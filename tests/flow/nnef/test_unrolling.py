@@ -44,9 +44,9 @@ def test_the_graph_does_not_grow_with_the_steps(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("loop1_6_2 = tanh(", "loop1_6_2 = sigmoid("),
-        ("loop1_6_0 = tanh(", "loop1_6_0 = sigmoid("),
-        ("    # end of loop1\n", "    # end of loop1\n    extra = copy(loop1_6_1);\n"),
+        ("loop1_5_2 = tanh(", "loop1_5_2 = sigmoid("),
+        ("loop1_5_0 = tanh(", "loop1_5_0 = sigmoid("),
+        ("    # end of loop1\n", "    # end of loop1\n    extra = copy(loop1_5_1);\n"),
         ("is 4 steps", "is 9999999 steps"),
     ],
 )
@@ -79,4 +79,4 @@ def test_a_model_cannot_spell_the_ends_of_a_loop(tmp_path):
 
 def test_a_tensor_of_a_cell_is_no_output(tmp_path):
     with pytest.raises(flow.InputError, match="inside a recurrent cell"):
-        readers.read(converted(tmp_path, 3), until=["%loop1_6_0"])
+        readers.read(converted(tmp_path, 3), until=["%loop1_5_0"])
