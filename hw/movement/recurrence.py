@@ -60,7 +60,7 @@ class SteppedCircuit(Circuit[Stepped]):
 
         return replace(
             one,
-            step_cycles=np.tile(one.step_cycles, steps),
+            step_cycles=np.tile(np.asarray(one.step_cycles, float), steps),
             inputs=tuple(map(span, one.inputs)),
             output=span(one.output),
             first_delay=delays(one.first_delay),

@@ -230,7 +230,7 @@ class Walk:
         if self._failed:
             return network
         network = stepped(network)
-        carried = {view.stream.name: name for name, view in reversed(network.views.items())}
+        carried = {view.stream.name: name for name, view in [*network.views.items()][::-1]}
         return finishing.give_names(network, carried, builder.hints, self._graph.tensors)
 
 

@@ -31,7 +31,7 @@ def khronos(folder, x):
 
 
 def test_the_table_and_the_examples_cover_the_standard():
-    exporters = ("tract_", "tflite_", "recip", "square")
+    exporters = ("nnef_fpga_", "tract_", "tflite_", "recip", "square")
     names = {name for name in standard.fragments() if not name.startswith(exporters)}
     assert set(SUPPORT) == set(EXAMPLES) == names
 
