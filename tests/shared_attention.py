@@ -19,14 +19,18 @@ def draw_softmax(rng, x, output):
 
 def draw_attention(rng):
     """A network, and one frame `[1, height, width, channels]` of each of its streams, by name."""
-    tokens, heads, depth = upto(rng, 35), upto(rng, 3), upto(rng, 20)
+    tokens, heads, depth = upto(rng, 35), pick(rng, [1, 1, 2, 3]), pick(rng, [16, upto(rng, 20)])
     s = Sketch(rng, 1, tokens, upto(rng, 12), pick(rng, CODES))
+    frame = pick(rng, [{"height": tokens, "width": heads}, {"width": tokens * heads}])
 
     def by_head():
-        x = s.filter(s.input, heads * depth)
+        start = pick(rng, [0, 3, 16])
+        x = s.filter(s.input, start + heads * depth + 2)
+        indices = start + np.arange(heads * depth)
+        x = s.add(net.SelectChannels((x,), s.like(x, channels=len(indices)), indices))
         if heads == 1:
             return x
-        return s.add(net.Reshape((x,), s.like(x, height=tokens, width=heads, channels=depth)))
+        return s.add(net.Reshape((x,), s.like(x, channels=depth, **frame)))
 
     def product(first, second, channels, transposed):
         zeros = tuple(int(pick(rng, [0, x.low, s.codes(x, ())])) for x in (first, second))
@@ -41,4 +45,10 @@ def draw_attention(rng):
     shares = s.add(draw_softmax(rng, scores, s.recoded(scores)))
     first = s.sum(shares, scores) if rng.random() < 0.2 else shares
     mixed = product(first, by_head(), depth, False)
+    if rng.random() < 0.5:
+        total = s.rounded(net.ChannelReduce((mixed,), s.recoded(mixed, channels=1), "sum", None))
+        spread = s.like(total, channels=depth)
+        pair = mixed, s.add(net.SelectChannels((total,), spread, np.zeros(depth, np.int64)))
+        scaled = net.Multiply(pair, s.recoded(mixed), s.codes(mixed, (2, depth)) // 2, None)
+        mixed = s.sum(s.rounded(scaled), spread)
     return s.network(*dict.fromkeys([mixed, pick(rng, [mixed, scores, shares])])), s.frames

@@ -108,6 +108,8 @@ def _shared(
         producers = {node.output: node for node in graph.nodes}
         if all(probability(producers, name) for name in group):
             ends = np.minimum(ends, 1)
+            # A zero point one above the least code has a negative that is a code too.
+            ends[0] -= even * ends[1] / (2 * half - 2)
         reach = np.abs(ends).max()
         if reach < _LOPSIDED * np.abs(ends).min() and even:
             ends = np.array([-half / (half - 1), 1]) * reach

@@ -96,6 +96,9 @@ def _with_dsps(array: Engine, budget: Budget, must_fit: bool = True) -> Engine |
     spare = budget.dsp - engine_resources(array).dsp
     rows = min(max(spare, 0) // (array.lanes // 2), array.rows)
     engine = array.model_copy(update={"dsp_rows": rows})
+    if engine.softmax_lanes > 1 and _beyond(engine_resources(engine), budget):
+        slower = array.model_copy(update={"softmax_lanes": array.softmax_lanes // 2})
+        return _with_dsps(slower, budget, must_fit)
     return None if must_fit and _beyond(engine_resources(engine), budget) else engine
 
 

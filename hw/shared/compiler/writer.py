@@ -129,8 +129,7 @@ class Writer:
     def _set_aside(self, operation: Operation, box: Box, layouts: Mapping[Tensor, Layout]) -> None:
         """Stores what the operation needs in its scratch, for this box of its result."""
         if operation.scratch:
-            source = operation.inputs[-1]
-            box = operation.read_by(operation.sweeps_in(box)[0], box.blocks, source)
+            source, box = operation.inputs[-1], operation.set_aside(box)
             self.written[operation.layers[0]] += box.words
             for fields in self._moves(operation.scratch, box, layouts[source]):
                 self._assembler.store(Store(**fields))

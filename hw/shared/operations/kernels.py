@@ -261,6 +261,16 @@ def product(site: Site, layer: net.Multiply) -> Operation:
         linear = weighted(taps, site.in_block(-zeros[::-1], block), Mode.ADD)
         return [Step(Mode.FIRST, taps[:1], ones), Step(Mode.PRODUCT, taps[1:], ones), *linear]
 
+    def centred_steps(block: int) -> list[Step]:
+        """Where a pass has room for it, a constant tap of -1 takes the zero point away."""
+        weights = [np.vstack([ones, site.in_block(zero, block)]) for zero in zeros]
+        modes = enumerate((Mode.FIRST, Mode.PRODUCT))
+        return [Step(mode, _same_word((n, CONSTANT), block), weights[n]) for n, mode in modes]
+
+    if site.engine.slots > 1 and zeros.min() >= -128 and zeros.max() <= 127:
+        kernel = Kernel(centred_steps, 2, Matrix.DIAGONAL)
+        operation = _by_word(site, kernel, partial(site.fit, layer, layer.rounding, 0))
+        return replace(operation, fill=128 * site.unsigned - 1)
     rounding = partial(site.fit, layer, layer.rounding, zeros[0] * zeros[1])
     return _by_word(site, Kernel(steps, 3, Matrix.DIAGONAL), rounding)
 

@@ -166,6 +166,8 @@ class _Walk:
         self._constants: dict[Tensor, Ints] = {}
         self._padding: dict[str, int] = {}
         self._producers: dict[Tensor, int] = {}
+        self._selections: dict[Tensor, tuple[Tensor, Ints]] = {}
+        """Their sources and channels. Where all readers go to the source, they are not computed."""
         self.operations: list[Operation] = []
         self._inputs = {view.stream.name: self._input(view.stream) for view in network.inputs}
         self.tensors = dict(self._inputs)
@@ -289,7 +291,21 @@ class _Walk:
             every = net.SelectChannels((stream,), stream, np.arange(stream.channels))
             second = self._append(moves.selection(own, every))
         inputs, offsets = (*site.inputs, second), (*site.offsets, 128 * unsigned)
-        return matrix_product(replace(site, inputs=inputs, offsets=offsets), layer)
+        tensors, starts = zip(*map(self._sliced_from, inputs), strict=True)
+        return matrix_product(replace(site, inputs=tensors, offsets=offsets), layer, starts)
+
+    def _sliced_from(self, tensor: Tensor) -> tuple[Tensor, int]:
+        """The tensor in whose words this one's channels lie as they are, and the first block."""
+        source, indices = self._selections.get(tensor, (tensor, np.arange(1)))
+        block, lane = divmod(int(indices[0]), self._engine.lanes)
+        return (tensor, 0) if lane or (np.diff(indices) != 1).any() else (source, block)
+
+    def _without_broadcast(self, operation: Operation) -> Operation:
+        for number, tensor in enumerate(operation.inputs):
+            source, _ = self._selections.get(tensor, (tensor, None))
+            if source.channels == 1 < tensor.channels and source.order == "planes":
+                return moves.with_broadcast(operation, number, source)
+        return operation
 
     def _pad_first(self, layer: net.Windowed) -> None:
         source = layer.inputs[0]
@@ -323,9 +339,9 @@ class _Walk:
             case net.Pool() | net.GlobalPool():
                 return kernels.pool(self._site(layer), layer)
             case net.Add():
-                return kernels.addition(self._site(layer), layer)
+                return self._without_broadcast(kernels.addition(self._site(layer), layer))
             case net.Multiply():
-                return kernels.product(self._site(layer), layer)
+                return self._without_broadcast(kernels.product(self._site(layer), layer))
             case net.MatMul():
                 return self._matmul(layer)
             case net.Extremum():
@@ -339,7 +355,9 @@ class _Walk:
             case net.Concat():
                 return moves.concatenation(self._site(layer), layer)
             case net.SelectChannels():
-                return moves.selection(self._site(layer), layer)
+                site = self._site(layer)
+                self._selections[site.output] = site.inputs[0], layer.indices
+                return moves.selection(site, layer)
             case net.Resample():
                 return moves.resampling(self._site(layer), layer)
             case net.Reshape():
@@ -362,7 +380,9 @@ class _Walk:
             elif tensor not in self._producers:
                 tensor = self._copy(tensor, name, "planes")
             outputs[name] = tensor
-        operations = tuple(self.operations)
+        read = {*outputs.values(), *(t for each in self.operations for t in each.inputs)}
+        unread = self._selections.keys() - read
+        operations = tuple(each for each in self.operations if each.output not in unread)
         return Lowered(operations, self._inputs, outputs, self._constants, self._padding)
 
 

@@ -1,5 +1,6 @@
 """A product of two matrices, of which the second is fetched as the array's weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,7 +26,12 @@ from nnef_fpga.quant.network import MatMul
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MatrixProduct(Operation):
-    """Its second input is stored whole in `scratch`, and its kernels' splices lie there."""
+    """The `matrix` in its second input is stored in `scratch`, where its kernels' splices lie."""
+
+    matrix: Box
+
+    def set_aside(self, box: Box) -> Box:
+        return self.matrix
 
     def read_by(self, sweep: Sweep, blocks: range, source: Tensor) -> Box:
         return source.whole if source is self.inputs[1] else super().read_by(sweep, blocks, source)
@@ -36,10 +42,11 @@ def _in_bytes(number: int) -> list[int]:
     return [64, 64] if number == 128 else [number] * bool(number)
 
 
-def matrix_product(site: Site, layer: MatMul) -> Operation:
+def matrix_product(site: Site, layer: MatMul, starts: Sequence[int]) -> Operation:
     """`(a - p) * (b - q)` is `a * b`, less `p * b` and `q * a`, and a constant.
 
-    The second input's bytes must be signed. If it is transposed, its spare lanes must be zero.
+    Each matrix lies in its input from block `starts[n]` on. The second one's bytes must be signed.
+    If it is transposed, its spare lanes must be zero.
     """
     (first, second), lanes, heads = site.inputs, site.engine.lanes, layer.heads
     if layer.transposed and not site.engine.transposes:
@@ -51,25 +58,26 @@ def matrix_product(site: Site, layer: MatMul) -> Operation:
     # A square is fetched whole, so the last may reach beyond the matrix.
     spare_rows = ceil_div(lanes * heads, second.width)
     scratch = replace(second, height=second.height + spare_rows, order="planes")
-    plane = scratch.height * scratch.width
+    plane, summed = scratch.height * scratch.width, layer.inputs[0].channels
+    words, origin = ceil_div(summed, lanes), starts[1] * plane
 
     def steps(head: int, block: int) -> list[Step]:
         taps, weights, splices = [], [], []
-        for word in range(first.blocks):
-            depth = min(first.channels - word * lanes, lanes)
+        for word in range(words):
+            depth = min(summed - word * lanes, lanes)
             if layer.transposed:
-                start = word * plane + block * lanes * heads + head
+                start = origin + word * plane + block * lanes * heads + head
                 splice = Splice(start, lanes, heads, Stage.TRANSPOSE)
             else:
-                splice = Splice(block * plane + word * lanes * heads + head, depth, heads)
+                splice = Splice(origin + block * plane + word * lanes * heads + head, depth, heads)
             rows = np.repeat(np.arange(lanes)[:, None] < depth, lanes, axis=1)
-            own, fetched = (0, word, 0, 0), 1 + len(fills)
+            own, fetched = (0, starts[0] + word, 0, 0), 1 + len(fills)
             taps += [own, *[(CONSTANT, 0, 0, 0)] * len(fills), *[own] * len(factors)]
             weights += [rows * factor for factor in (*[0] * fetched, *factors)]
             splices += [*[splice] * fetched, *[None] * len(factors)]
         return [Step(Mode.FIRST, np.array(taps), np.array(weights), splices)]
 
-    taps = first.blocks * (1 + len(fills) + len(factors))
+    taps = words * (1 + len(fills) + len(factors))
     sweeps = [
         Sweep(
             Run(first.height),
@@ -78,8 +86,8 @@ def matrix_product(site: Site, layer: MatMul) -> Operation:
         )
         for head in range(heads)
     ]
-    rounding = partial(site.fit, layer, layer.rounding, first.channels * p * q)
+    rounding = partial(site.fit, layer, layer.rounding, summed * p * q)
     fill = (fills[0] if fills else 0) + 128 * site.unsigned
-    return MatrixProduct(
-        **vars(site.operation(sweeps, rounding)) | {"fill": fill, "scratch": scratch}
-    )
+    blocks = range(starts[1], starts[1] + ceil_div(layer.inputs[1].channels, lanes))
+    changes = {"fill": fill, "scratch": scratch, "matrix": second.whole._replace(blocks=blocks)}
+    return MatrixProduct(**vars(site.operation(sweeps, rounding)) | changes)

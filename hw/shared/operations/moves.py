@@ -18,6 +18,7 @@ from nnef_fpga.hw.shared.operations.operation import (
     Run,
     Step,
     Sweep,
+    Tensor,
 )
 from nnef_fpga.hw.shared.passes import Matrix, Mode, Rescale
 from nnef_fpga.quant import network as net
@@ -145,3 +146,20 @@ def reshaping(site: Site) -> Operation:
             sweeps += [Sweep(rows, r._replace(reach=across), shared) for r in progressions(pairs)]
         require_few(len(sweeps))
     return _move(site, sweeps)
+
+
+def with_broadcast(operation: Operation, number: int, source: Tensor) -> Operation:
+    """A sum or product that reads `source`, whose one channel its input `number` repeats."""
+    ((rows, columns, kernel),) = operation.sweeps
+
+    def step(given: Step) -> Step:
+        taps, lanes = given.taps.copy(), given.weights.shape[1]
+        repeated = taps[:, 0] == number
+        weights = given.weights[:, :, None] * np.eye(lanes, dtype=np.int64)
+        weights[repeated] = 0
+        taps[repeated, 1], weights[repeated, 0] = 0, given.weights[repeated]
+        return Step(given.mode, taps, weights) if repeated.any() else given
+
+    dense = Kernel(lambda block: list(map(step, kernel.steps(block))), kernel.passes, Matrix.DENSE)
+    inputs = tuple(source if n == number else each for n, each in enumerate(operation.inputs))
+    return replace(operation, inputs=inputs, sweeps=[Sweep(rows, columns, dense)], reach="all")

@@ -172,6 +172,10 @@ class Operation:
         )
         return [part for part in parts if part.rows.length and part.columns.length]
 
+    def set_aside(self, box: Box) -> Box:
+        """What is stored in `scratch` for this part of the result."""
+        return box
+
     def read_by(self, sweep: Sweep, blocks: range, source: Tensor) -> Box:
         """What a sweep over these blocks of the result reads of `source`."""
         return Box(

@@ -70,7 +70,8 @@ def _multiply(builder: Builder, flowing: Value, stored: Value) -> tuple[Ramp, In
 
 def _centred(builder: Builder, value: Value, wanted: Index) -> tuple[Ramp, int]:
     """The positions `wanted` as one line for all channels, and its code for zero."""
-    expression = arrange(builder, value, wanted.reshape(value.pixels_as(wanted.shape)))
+    frame = value.pixels_as((1, wanted.size // wanted.shape[2], wanted.shape[2]))
+    expression = arrange(builder, value, wanted.reshape(frame))
     line = carry(builder, expression, whole=Fraction(0), common=True)
     line, zeros = carry_with_fill(builder, line, Fraction(0))
     return line, int(zeros[0])

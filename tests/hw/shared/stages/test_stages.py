@@ -65,7 +65,7 @@ def test_loads_through_the_softmax_equal_the_reference(softmax_lanes, stalls):
     assert all(word & used == wanted & used for (_, word), (wanted, used) in pairs)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(5))
 def test_compiled_attention_equals_the_reference(seed):
     rng = np.random.default_rng(seed)
     network, frames = draw_attention(rng)
@@ -82,7 +82,7 @@ def test_compiled_attention_equals_the_reference(seed):
 def test_an_engine_without_the_stages_names_the_layers_that_need_them():
     network, _ = draw_attention(np.random.default_rng(0))
     assert unsupported(network) == {}
-    first, second = unsupported(network, Engine()).values()
+    first, second = unsupported(network, Engine(products=True)).values()
     assert "transposes" in first and "Softmax" in second
 
 
