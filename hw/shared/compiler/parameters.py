@@ -118,9 +118,9 @@ def passes_of(
                     passes.append(_Spliced(taps=taps, mode=mode, weights=weights, splices=splices))
                     held_weights = np.zeros(0, np.int64)
                     continue
-                kept = np.array_equal(weights, held_weights)
+                kept = np.array_equal(weights, held_weights[: len(weights)])
                 passes.append(Pass(taps=taps, mode=mode, weights=None if kept else weights))
-                held_weights = weights
+                held_weights = held_weights if kept else weights
         channels = slice(block * lanes, (block + 1) * lanes)
         own = [*rescales[channels], *[Rescale()] * lanes][:lanes]
         lookups = None
