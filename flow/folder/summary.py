@@ -10,7 +10,16 @@ from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.plan import Entry, Fold, Plan
 from nnef_fpga.quant import formats
 from nnef_fpga.quant.graph import Graph
-from nnef_fpga.quant.network import Conv, Depthwise, Layer, Stepped, Stream, Windowed, bits_for
+from nnef_fpga.quant.network import (
+    Conv,
+    Depthwise,
+    Layer,
+    MatMul,
+    Stepped,
+    Stream,
+    Windowed,
+    bits_for,
+)
 
 BackendName = Literal["amaranth", "hls4ml"]
 
@@ -176,6 +185,8 @@ def _work(layer: Layer) -> tuple[int, int]:
     if isinstance(layer, Stepped):
         macs, size = _work(layer.cell)
         return macs * layer.steps, size
+    if isinstance(layer, MatMul):
+        return layer.output.pixels * layer.output.channels * layer.inputs[0].channels, 0
     if not isinstance(layer, Conv | Depthwise):
         return 0, 0
     bits = bits_for(int(layer.weights.min()), int(layer.weights.max()))
