@@ -34,7 +34,7 @@ from nnef_fpga.hw.logic import counter, flagged, last_step, named, registered, s
 from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
 from nnef_fpga.hw.parts.memory import ram, ram_resources
 from nnef_fpga.hw.pipeline import counter_resources
-from nnef_fpga.hw.plan import Fold
+from nnef_fpga.hw.plan import Fold, Storage
 from nnef_fpga.quant.accumulators import accumulator_bounds
 from nnef_fpga.quant.network import MatMul
 
@@ -70,7 +70,7 @@ class MatMulCircuit(Circuit[MatMul]):
         )
 
     def operand(self, fold: Fold) -> Operand:
-        storage = "bram" if fold.weights == "bram" else "lut"
+        storage: Storage = "bram" if fold.weights == "bram" else "lut"
         return Operand(self.layer, fold.pe, fold.simd, self.products(fold).weight_bits, storage)
 
     def accumulation(self, fold: Fold) -> Accumulation:

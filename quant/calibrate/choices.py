@@ -118,7 +118,8 @@ def _shared(
 
 def _factors(graph: g.Graph) -> set[str]:
     """What products of two changing tensors read. A zero point there costs more products."""
-    constant, names = fixed(graph), set()
+    constant = fixed(graph)
+    names: set[str] = set()
     for node in reversed(graph.nodes):
         is_product = isinstance(node.operation, g.MatMul) and constant.isdisjoint(node.inputs)
         if is_product or (node.output in names and is_scaling(graph, node)):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnef_fpga.flow.readers import ops
 from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupported
@@ -42,7 +43,7 @@ def _for_each_head(n: Node, x: Operand, heads: int) -> Operand:
     return ops.reshape(n.b, repeated, (batch, heads, *rest))
 
 
-def _in_reach(n: Node, queries: int, keys: int, past: int) -> Operand:
+def _in_reach(n: Node, queries: int, keys: int, past: int) -> NDArray[np.bool_]:
     """Whether each query may see each key, by their places alone."""
     ahead = np.arange(keys) - np.arange(queries)[:, None] - past
     left, right = (n.integer(f"{side}_window_size", -1) for side in ("left", "right"))
@@ -72,7 +73,7 @@ def _attention(n: Node) -> list[Operand]:
     return [_by_token(n, ops.matmul(n.b, weights, _for_each_head(n, v, heads))), k, v, shown]
 
 
-def _masked(n: Node, scores: Operand, in_reach: Operand) -> tuple[Operand, Operand]:
+def _masked(n: Node, scores: Operand, in_reach: NDArray[np.bool_]) -> tuple[Operand, Operand]:
     """The scores under the node's mask, and 1 for each query that sees any key, else 0."""
     mask, reach = n.optional(3), n.apply("mul", in_reach, 1.0)
     if mask is None:
@@ -80,7 +81,7 @@ def _masked(n: Node, scores: Operand, in_reach: Operand) -> tuple[Operand, Opera
     elif mask.shape[-1] != scores.shape[-1]:
         raise Unsupported("its mask is shorter than its keys. Pad the mask")
     elif n.types[3] == BOOL:
-        seen, bias = n.apply("min", mask, reach) if not np.all(reach) else mask, None
+        seen, bias = n.apply("min", mask, reach) if not in_reach.all() else mask, None
     elif isinstance(mask, Handle):
         seen, bias = reach, n.apply("max", mask, _HIDDEN)
     else:

@@ -143,11 +143,8 @@ class Writer:
         for fields in self._moves(operation.scratch, box, chip):
             runs = Load(**fields)
             for n in range(runs.runs):
-                place = {
-                    "ddr": runs.ddr + n * runs.ddr_step,
-                    "chip": runs.chip + n * runs.chip_step,
-                }
-                self._assembler.load(Load(**place, words=runs.words, stage=Stage.SOFTMAX))
+                ddr, at = runs.ddr + n * runs.ddr_step, runs.chip + n * runs.chip_step
+                self._assembler.load(Load(ddr=ddr, chip=at, words=runs.words, stage=Stage.SOFTMAX))
 
     def _compute(self, operation: Operation, box: Box, layouts: Mapping[Tensor, Layout]) -> None:
         if isinstance(operation, LoadedSoftmax):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Final
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def lower(
 
 def ablest_engine(network: IntegerNetwork) -> Engine:
     """With every ability that is worth having for this network."""
-    lanes = MOST_SOFTMAX_LANES * has_inner_softmax(network)
+    lanes: Final = MOST_SOFTMAX_LANES if has_inner_softmax(network) else 0
     return Engine(slopes=2, products=True, transposes=True, softmax_lanes=lanes)
 
 

@@ -89,5 +89,5 @@ def matrix_product(site: Site, layer: MatMul, starts: Sequence[int]) -> Operatio
     rounding = partial(site.fit, layer, layer.rounding, summed * p * q)
     fill = (fills[0] if fills else 0) + 128 * site.unsigned
     blocks = range(starts[1], starts[1] + ceil_div(layer.inputs[1].channels, lanes))
-    changes = {"fill": fill, "scratch": scratch, "matrix": second.whole._replace(blocks=blocks)}
-    return MatrixProduct(**vars(site.operation(sweeps, rounding)) | changes)
+    plain = replace(site.operation(sweeps, rounding), fill=fill, scratch=scratch)
+    return MatrixProduct(**vars(plain), matrix=second.whole._replace(blocks=blocks))

@@ -1,6 +1,7 @@
 """A softmax, which a `Load` computes."""
 
 from dataclasses import dataclass, replace
+from typing import Final
 
 from nnef_fpga.hw.shared.fitting import Fitted
 from nnef_fpga.hw.shared.operations.kernels import Site
@@ -11,7 +12,7 @@ from nnef_fpga.hw.shared.stages.softmax import word_cycles
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.network import IntegerNetwork, Ints
 
-MOST_SOFTMAX_LANES = 4
+MOST_SOFTMAX_LANES: Final = 4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,5 +46,5 @@ def loaded_softmax(site: Site, layer: net.Softmax) -> tuple[LoadedSoftmax, Ints]
     setup = Tensor(layer.name, 1, len(words), engine.lanes, 1)
     kernel = Kernel(lambda block: [], word_cycles(engine) + 1, Matrix.KEPT)
     plain = site.operation(site.each_pixel(kernel), lambda: Fitted([]))
-    changes = {"scratch": replace(site.inputs[0]), "divisible": False, "setup": setup}
-    return LoadedSoftmax(**vars(plain) | changes), words[None].astype(int)
+    plain = replace(plain, scratch=replace(site.inputs[0]), divisible=False)
+    return LoadedSoftmax(**vars(plain), setup=setup), words[None].astype(int)
