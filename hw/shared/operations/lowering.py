@@ -13,6 +13,7 @@ from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.fitting import Unfit
 from nnef_fpga.hw.shared.operations import blends, kernels, moves
 from nnef_fpga.hw.shared.operations.kernels import Site
+from nnef_fpga.hw.shared.operations.masks import without_pair_table
 from nnef_fpga.hw.shared.operations.matmul import matrix_product
 from nnef_fpga.hw.shared.operations.operation import Operation, Order, Refused, Tensor
 from nnef_fpga.hw.shared.operations.softmax import (
@@ -104,7 +105,8 @@ def unsupported(network: IntegerNetwork, engine: Engine | None = None) -> dict[s
 
 def _in_bytes(network: IntegerNetwork, keep: Collection[str]) -> IntegerNetwork:
     wanted = [*(view.stream.name for view in network.outputs), *keep]
-    return replace(network, layers=tuple(without_wide_sums(network.layers, wanted)))
+    layers = without_wide_sums(network.layers, wanted)
+    return replace(network, layers=tuple(new for old in layers for new in without_pair_table(old)))
 
 
 def _too_wide(low: int, high: int) -> str:

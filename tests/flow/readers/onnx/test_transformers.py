@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from onnx_text import decibels
+from shared_networks import DDR
 from transformer_models import ATTENTIONS, NORMALIZATIONS, write
 
 from nnef_fpga.flow import readers
+from nnef_fpga.hw.shared.compiler import compile_network, interpret
+from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import network as net
 from nnef_fpga.quant.calibrate import calibrate
@@ -25,10 +28,13 @@ def quantized(folder, spelling):
     return path, samples, graph, lower(calibrate(graph, reals).graph)
 
 
+def codes_of(network, samples):
+    return {v.name: formats.quantize(v.format, samples[v.name][:, None]) for v in network.inputs}
+
+
 def outputs(network, samples):
-    codes = {v.name: formats.quantize(v.format, samples[v.name][:, None]) for v in network.inputs}
     (view,) = network.outputs
-    found = from_frames(view, evaluate(network, codes)[view.stream.name])
+    found = from_frames(view, evaluate(network, codes_of(network, samples))[view.stream.name])
     return formats.dequantize(view.format, found)
 
 
@@ -61,3 +67,13 @@ def test_a_causal_mask_hides_later_tokens_from_every_code(tmp_path, spelling):
     x[:, 3:] = x[::-1, 3:]
     before, after = outputs(network, samples), outputs(network, {"x": x})
     assert (before[:, :3] == after[:, :3]).all() and (before[:, 3:] != after[:, 3:]).any()
+
+
+@pytest.mark.parametrize("spelling", ["attention-padding-chosen", "normalization-keras"])
+def test_the_shared_engine_gives_the_same_codes(tmp_path, spelling):
+    _, samples, _, network = quantized(tmp_path, spelling)
+    streams = evaluate(network, codes_of(network, samples))
+    engine = Engine(products=True, transposes=True, softmax_lanes=2)
+    inputs = {view.stream.name: streams[view.stream.name][0] for view in network.inputs}
+    found = interpret(compile_network(network, engine, DDR), inputs)
+    np.testing.assert_equal(found, {"y": streams["y"][0]})
