@@ -98,21 +98,24 @@ class Partition:
         return path[::-1]
 
     def _spans(self) -> list[tuple[int, int]]:
-        """All short runs of operations, and the long ones whose tensors fit the chip whole."""
-        total = len(self._operations)
-        spans = {
-            (start, stop)
-            for start in range(total)
-            for stop in range(start + 1, min(start + _LONGEST_IN_BANDS, total) + 1)
-        }
-        everything, used = self._group(0, total), [0] * total
-        for tensor, life in everything.lifetimes.items():
-            for place_ in life:
-                used[place_] += tensor.whole.words
+        """Short runs of operations, and the long ones whose tensors fit the chip whole.
+
+        Deep inside a long one a few short ones are enough, as a way out if it gets no addresses.
+        """
+        total, near = len(self._operations), _LONGEST_IN_BANDS
+        used = [0] * total
+        for tensor, life in self._group(0, total).lifetimes.items():
+            for number in life:
+                used[number] += tensor.whole.words
+        spans: set[tuple[int, int]] = set()
         for fits, run in groupby(range(total), lambda n: used[n] <= self._room):
-            places = list(run)
-            starts, lasts = places[:_LONGEST_IN_BANDS], places[-_LONGEST_IN_BANDS:]
-            spans |= {(a, b + 1) for a in starts for b in lasts if fits and a <= b}
+            starts = list(run)
+            if fits:
+                spans |= {(a, b + 1) for a in starts[:near] for b in starts[-near:] if a <= b}
+            for start in starts:
+                deep = fits and starts[0] + near <= start <= starts[-1] - near
+                lengths = {1, near if start % near == 0 else 1} if deep else range(1, near + 1)
+                spans |= {(start, start + n) for n in lengths if start + n <= total}
         return sorted(spans)
 
     def _group(self, start: int, stop: int) -> Group:
