@@ -14,7 +14,7 @@ from nnef_fpga.hw.shared.compiler.printer import listing
 from nnef_fpga.hw.shared.compiler.program import Compiled, LayerProfile, Port, Program
 from nnef_fpga.hw.shared.compiler.sizing import choose_engine
 from nnef_fpga.hw.shared.compiler.timing import Ddr
-from nnef_fpga.hw.shared.operations.lowering import unsupported
+from nnef_fpga.hw.shared.operations.refusals import unsupported
 
 __all__ = [
     "Compiled",

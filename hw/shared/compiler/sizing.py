@@ -11,7 +11,8 @@ from nnef_fpga.hw.shared.compiler.partition import Partition
 from nnef_fpga.hw.shared.compiler.timing import Ddr
 from nnef_fpga.hw.shared.config import ADDRESS_BITS, Engine
 from nnef_fpga.hw.shared.movers.cost import engine_resources
-from nnef_fpga.hw.shared.operations.lowering import Lowered, ablest_engine, lower, unsupported
+from nnef_fpga.hw.shared.operations.lowering import Lowered, lower
+from nnef_fpga.hw.shared.operations.refusals import ablest_engine, unsupported
 from nnef_fpga.hw.shared.operations.tiles import effort
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork, MatMul, Multiply

@@ -9,7 +9,7 @@ from math import gcd
 import numpy as np
 
 from nnef_fpga.hw.block import ceil_div
-from nnef_fpga.hw.shared.config import Engine
+from nnef_fpga.hw.shared.config import ADDRESS_BITS, Engine
 from nnef_fpga.hw.shared.fitting import Fitted, fit_rounding
 from nnef_fpga.hw.shared.operations.operation import (
     CONSTANT,
@@ -107,8 +107,8 @@ def _slide(
 ) -> Operation:
     rows, columns = runs_of(layer.window, layer.output)
     operation = site.operation([Sweep(rows, columns, kernel)], rounding)
-    reach = "all" if isinstance(layer, net.Conv) else "block"
-    return replace(operation, fill=int(layer.fill[0]), reach=reach)  # type: ignore[arg-type]
+    mixes = isinstance(layer, net.Conv)
+    return replace(operation, fill=int(layer.fill[0]), reach="all" if mixes else "block")
 
 
 def _fit_filter(site: Site, layer: net.Conv | net.Depthwise) -> Fitted:
@@ -203,6 +203,8 @@ def pool(site: Site, layer: net.Pool | net.GlobalPool) -> Operation:
     source = layer.inputs[0]
     whole = net.Window(size=(source.height, source.width))
     window = layer.window if isinstance(layer, net.Pool) else whole
+    if window.taps >= 1 << ADDRESS_BITS:
+        raise Refused(f"its window of {window.taps:,} pixels is more than an engine's memory holds")
 
     def taps(block: int) -> Ints:
         rows, columns = _offsets(window)

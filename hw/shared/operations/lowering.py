@@ -1,27 +1,24 @@
-"""From a network's layers to the engine's operations, or to the reason why there are none."""
+"""From a network's layers to the engine's operations."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Final
 
 import numpy as np
 
-from nnef_fpga.hw.block import ceil_div
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.fitting import Unfit
 from nnef_fpga.hw.shared.operations import blends, kernels, moves
+from nnef_fpga.hw.shared.operations.first_layers import dense_padding
 from nnef_fpga.hw.shared.operations.kernels import Site
 from nnef_fpga.hw.shared.operations.masks import without_pair_table
 from nnef_fpga.hw.shared.operations.matmul import matrix_product
 from nnef_fpga.hw.shared.operations.operation import Operation, Order, Refused, Tensor
+from nnef_fpga.hw.shared.operations.padding import codes_read, pads_in_passing
 from nnef_fpga.hw.shared.operations.softmax import (
-    MOST_SOFTMAX_LANES,
-    has_inner_softmax,
     loaded_softmax,
 )
-from nnef_fpga.hw.shared.operations.tiles import MOST_PADDING, MOST_STRIDE, effort
 from nnef_fpga.hw.shared.operations.wide import Blend, is_byte, without_wide_sums
 from nnef_fpga.hw.shared.passes import TABLE_WORDS
 from nnef_fpga.quant import network as net
@@ -60,56 +57,21 @@ def lower(
     pixel_major: Collection[str] = (),
 ) -> Lowered:
     """The streams in `keep` are outputs too. Raises InputError at the first layer that it lacks."""
-    network = _in_bytes(network, keep)
-    walk = _Walk(network, engine, keep, pixel_major)
+    network = in_bytes(network, keep)
+    walk = Walk(network, engine, keep, pixel_major)
     for layer in network.layers:
         with blaming(layer.name):
             walk.add(layer)
     return walk.finish()
 
 
-def ablest_engine(network: IntegerNetwork) -> Engine:
-    """With every ability that is worth having for this network."""
-    lanes: Final = MOST_SOFTMAX_LANES if has_inner_softmax(network) else 0
-    return Engine(slopes=2, products=True, transposes=True, softmax_lanes=lanes)
-
-
-def unsupported(network: IntegerNetwork, engine: Engine | None = None) -> dict[str, str]:
-    """Why each layer that cannot run on `engine`, or on any, cannot.
-
-    Of the roundings it tries only staircases, so it is quick and needs no real weights.
-    """
-    engine, reasons = engine or ablest_engine(network), {}
-    layers = _in_bytes(network, ()).layers
-    for layer in layers:
-        walk = _Walk(IntegerNetwork((), (), (layer,)), engine, (), ())
-        walk.tensors = {stream.name: walk.tensor(stream) for stream in layer.inputs}
-        try:
-            walk.add(layer)
-            if isinstance(getattr(layer, "rounding", None), net.Staircase):
-                walk.operations[-1].rounding()
-        except (Refused, Unfit) as error:
-            reasons[layer.name] = str(error)
-    # What is left to other circuits takes its wide sums along, and a resize that only it reads.
-    alone = {layer.name for layer in layers if not isinstance(layer, Blend)}
-    left, wanted = set(), {view.stream.name for view in network.outputs}
-    for layer in reversed(network.layers):
-        output = layer.output
-        if layer.name in left and not is_byte(output.low, output.high):
-            reasons.setdefault(layer.name, _too_wide(output.low, output.high))
-        elif layer.name in left - wanted and layer.name not in alone:
-            reasons.setdefault(layer.name, "only layers that the engine lacks read its result")
-        (left if layer.name in reasons else wanted).update(stream.name for stream in layer.inputs)
-    return {layer.name: reasons[layer.name] for layer in network.layers if layer.name in reasons}
-
-
-def _in_bytes(network: IntegerNetwork, keep: Collection[str]) -> IntegerNetwork:
+def in_bytes(network: IntegerNetwork, keep: Collection[str]) -> IntegerNetwork:
     wanted = [*(view.stream.name for view in network.outputs), *keep]
     layers = without_wide_sums(network.layers, wanted)
     return replace(network, layers=tuple(new for old in layers for new in without_pair_table(old)))
 
 
-def _too_wide(low: int, high: int) -> str:
+def too_wide(low: int, high: int) -> str:
     return f"it works on codes of {net.bits_for(low, high)} bits, and the engine's have 8"
 
 
@@ -128,31 +90,9 @@ def then(first: Ints | None, second: Ints | None) -> Ints | None:
     return np.take_along_axis(np.broadcast_to(second, shape), np.broadcast_to(first, shape), 1)
 
 
-def _overhangs(layer: net.Windowed) -> bool:
-    rows, columns = kernels.runs_of(layer.window, layer.output)
-    return rows.overhangs(layer.inputs[0].height) or columns.overhangs(layer.inputs[0].width)
+class Walk:
+    """Takes layers in their order. `tensors` holds where each stream so far has its codes."""
 
-
-def _pads_in_passing(layer: net.Windowed) -> bool:
-    """Whether an instruction's own bounds and its one `fill` can do the layer's padding."""
-    runs = kernels.runs_of(layer.window, layer.output)
-    near = all(max(r.reach, -r.source) <= MOST_PADDING for r in runs)
-    even = (layer.fill == layer.fill[0]).all()
-    return not _overhangs(layer) or bool(near and even and max(layer.window.stride) <= MOST_STRIDE)
-
-
-def _codes_read(layer: net.Layer) -> list[tuple[int, int]]:
-    """The range of each input's codes, with the padding."""
-    ranges = [(stream.low, stream.high) for stream in layer.inputs]
-    windowed = isinstance(layer, net.Windowed) and _overhangs(layer)
-    if isinstance(layer, net.Windowed | net.Resample) and (windowed or type(layer) is net.Resample):
-        return [
-            (min(ranges[0][0], int(layer.fill.min())), max(ranges[0][1], int(layer.fill.max())))
-        ]
-    return ranges
-
-
-class _Walk:
     def __init__(
         self,
         network: IntegerNetwork,
@@ -176,54 +116,17 @@ class _Walk:
         self.tensors = dict(self._inputs)
 
     def tensor(self, stream: Stream, order: Order = "planes") -> Tensor:
-        lanes = self._engine.lanes
-        if order == "dense":
-            words = ceil_div(stream.width * stream.channels, lanes)
-            return Tensor(stream.name, stream.height, words, lanes, 1, order)
-        blocks = ceil_div(stream.channels, lanes)
-        return Tensor(stream.name, stream.height, stream.width, stream.channels, blocks, order)
+        return Tensor.of(stream, self._engine.lanes, order)
 
     def _input(self, stream: Stream) -> Tensor:
         if not is_byte(stream.low, stream.high):
             with blaming(stream.name):
                 raise Refused(f"its codes have {stream.bits} bits, and the engine's have 8")
-        padding = self._dense_padding(stream)
+        padding = dense_padding(self._engine, stream, self._readers, self._wanted)
         if padding is None:
             return self.tensor(stream)
         self._padding[stream.name] = padding
         return self.tensor(stream, "dense")
-
-    def _dense_padding(self, stream: Stream) -> int | None:
-        """The byte after each row, if the input is best kept as dense rows.
-
-        It must go through nothing but tables to convolutions, and arrive there as their fill.
-        """
-        codes = arrived = np.arange(stream.low, stream.high + 1)
-        while stream.name not in self._wanted:
-            match self._readers[stream.name]:
-                case [net.Table(inputs=[_]) as table] if len(table.entries) == 1:
-                    arrived, stream = table.entries[0, arrived - stream.low], table.output
-                case readers:
-                    convs = [layer for layer in readers if isinstance(layer, net.Conv)]
-                    if not convs or len(convs) < len(readers) or not self._gain(stream, convs):
-                        return None
-                    for conv in filter(_overhangs, convs):
-                        codes = np.where(arrived == conv.fill[0], codes, TABLE_WORDS)
-                    return int(codes.min()) % 256 if codes.min() < TABLE_WORDS else None
-        return None
-
-    def _gain(self, stream: Stream, convs: list[net.Conv]) -> bool:
-        def cycles(order: Order) -> float:
-            source, total = self.tensor(stream, order), 0.0
-            for conv in convs:
-                site = Site(self._engine, "", (source,), self.tensor(conv.output), False, (0,))
-                operation = kernels.convolution(site, conv)
-                if not _checks_its_bounds(operation):
-                    return np.inf
-                total += effort(self._engine, operation.sweeps, site.output.blocks).cycles
-            return total + source.whole.words
-
-        return all(map(_pads_in_passing, convs)) and cycles("dense") < cycles("planes")
 
     def _append(self, operation: Operation) -> Tensor:
         self._producers[operation.output] = len(self.operations)
@@ -235,16 +138,16 @@ class _Walk:
         return self._append(replace(moves.copy(site), table=table))
 
     def add(self, layer: net.Layer) -> None:
-        ranges = [*_codes_read(layer), (layer.output.low, layer.output.high)]
+        ranges = [*codes_read(layer), (layer.output.low, layer.output.high)]
         for low, high in ranges:
             if not is_byte(low, high):
-                raise Refused(_too_wide(low, high))
+                raise Refused(too_wide(low, high))
         if isinstance(layer, net.Constant):
             self.tensors[layer.name] = self.tensor(layer.output)
             self._constants[self.tensors[layer.name]] = layer.codes
         elif isinstance(layer, net.Table) and len(layer.inputs) == 1:
             self.tensors[layer.name] = self._look_up(layer)
-        elif isinstance(layer, net.Windowed) and not _pads_in_passing(layer):
+        elif isinstance(layer, net.Windowed) and not pads_in_passing(layer):
             self._pad_first(layer)
         elif isinstance(layer, net.Softmax):
             self.tensors[layer.name] = self._softmax(layer)
@@ -313,7 +216,7 @@ class _Walk:
     def _pad_first(self, layer: net.Windowed) -> None:
         source = layer.inputs[0]
         rows, columns = (np.array(run.span) for run in kernels.runs_of(layer.window, layer.output))
-        low, high = _codes_read(layer)[0]
+        low, high = codes_read(layer)[0]
         padded = Stream(layer.name, len(rows), len(columns), source.channels, low, high)
         self.add(net.Resample((source,), padded, rows, columns, layer.fill))
         self.add(replace(layer, inputs=(padded,), window=replace(layer.window, before=(0, 0))))
@@ -321,7 +224,7 @@ class _Walk:
     def _site(self, layer: net.Layer) -> Site:
         """An instruction reads all its bytes as signed or all as unsigned; a mix is made signed."""
         inputs = [self.tensors[stream.name] for stream in layer.inputs]
-        ranges = _codes_read(layer)
+        ranges = codes_read(layer)
         above = [high > 127 for _, high in ranges]
         unsigned = any(above) and all(low >= 0 for low, _ in ranges)
         for n in range(len(inputs)):
@@ -387,10 +290,3 @@ class _Walk:
         unread = self._selections.keys() - read
         operations = tuple(each for each in self.operations if each.output not in unread)
         return Lowered(operations, self._inputs, outputs, self._constants, self._padding)
-
-
-def _checks_its_bounds(operation: Operation) -> bool:
-    runs = [sweep.columns for sweep in operation.sweeps]
-    return all(
-        r.source_step <= MOST_STRIDE and max(r.reach, -r.source) <= MOST_PADDING for r in runs
-    )

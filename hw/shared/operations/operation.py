@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from nnef_fpga.hw.block import ceil_div
 from nnef_fpga.hw.shared.fitting import Fitted
 from nnef_fpga.hw.shared.instructions import Stage
 from nnef_fpga.hw.shared.passes import Matrix, Mode
-from nnef_fpga.quant.network import Ints
+from nnef_fpga.quant.network import Ints, Stream
 
 CONSTANT = -1
 """The number of the input for a tap that reads the operation's `fill` at every pixel."""
@@ -51,6 +52,14 @@ class Tensor:
     channels: int
     blocks: int
     order: Order = "planes"
+
+    @staticmethod
+    def of(stream: Stream, lanes: int, order: Order = "planes") -> "Tensor":
+        if order == "dense":
+            words = ceil_div(stream.width * stream.channels, lanes)
+            return Tensor(stream.name, stream.height, words, lanes, 1, order)
+        blocks = ceil_div(stream.channels, lanes)
+        return Tensor(stream.name, stream.height, stream.width, stream.channels, blocks, order)
 
     @property
     def whole(self) -> Box:
