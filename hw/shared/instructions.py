@@ -5,9 +5,10 @@ They meet only in the queue of parameters, and in each instruction's `After`.
 """
 
 from dataclasses import asdict, dataclass
+from enum import IntEnum
 from typing import Any
 
-from amaranth.lib import data, enum
+from amaranth.lib import data
 
 from nnef_fpga.hw.shared.config import ADDRESS_BITS
 
@@ -15,7 +16,7 @@ INSTRUCTION_BYTES = 32
 COUNT_BITS = 16
 
 
-class Region(enum.IntEnum, shape=2):
+class Region(IntEnum):
     """What an address in DDR counts from."""
 
     IMAGE = 0
@@ -24,7 +25,7 @@ class Region(enum.IntEnum, shape=2):
     OUTPUT = 2
 
 
-class Stage(enum.IntEnum, shape=2):
+class Stage(IntEnum):
     """What is done to words from DDR on their way, if the engine can. See `hw.shared.stages`."""
 
     NONE = 0

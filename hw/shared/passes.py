@@ -6,10 +6,11 @@ in whole words. Beyond the header, byte `n` of a word is for lane `n`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache
 
 import numpy as np
-from amaranth.lib import data, enum
+from amaranth.lib import data
 from numpy.typing import NDArray
 
 from nnef_fpga.hw.block import ceil_div
@@ -32,7 +33,7 @@ LEAST_SHIFT = 20
 MOST_SHIFT = LEAST_SHIFT + 31
 
 
-class Mode(enum.IntEnum, shape=3):
+class Mode(IntEnum):
     """What becomes of a pixel's accumulator `a`, given the array's sum `s`."""
 
     FIRST = 0
@@ -49,7 +50,7 @@ class Mode(enum.IntEnum, shape=3):
     """`a * s`, of signed numbers that both fit `PRODUCT_BITS`, if the engine has `products`."""
 
 
-class Matrix(enum.IntEnum, shape=2):
+class Matrix(IntEnum):
     """How a pass gets its weights."""
 
     KEPT = 0

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnef_fpga.hw.shared.compiler.program import Program
 from nnef_fpga.hw.shared.config import Engine
@@ -34,7 +35,7 @@ def landings(load: Load) -> Ints:
     return addresses(load.chip, load.chip_step, load)[: 1 if load.stage == Stage.SETUP else None]
 
 
-def _latest(uses: Ints, words: Ints) -> int:
+def _latest(uses: NDArray[np.integer[Any]], words: Ints) -> int:
     return int(uses[words].max(initial=0))
 
 

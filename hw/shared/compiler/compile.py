@@ -59,7 +59,7 @@ def compile_network(
     def port(name: str, tensor: Tensor) -> Port:
         return _port(engine, streams[name], tensor, homes[tensor], lowered.padding.get(name, 0))
 
-    lists = (assembler.fetches, assembler.loads, assembler.computes, assembler.stores)
+    lists = Program(assembler.fetches, assembler.loads, assembler.computes, assembler.stores)
     scratch = aligned(len(writer.image) + sum(map(len, lists)) * INSTRUCTION_BYTES)
     program = assembler.program(scratch // engine.lanes)
     constants = np.zeros(_constant_words(engine, lowered) * engine.lanes, np.uint8)

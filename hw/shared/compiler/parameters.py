@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnef_fpga.hw.shared.compiler.buffers import Layout
 from nnef_fpga.hw.shared.config import BANKS, Engine
@@ -110,13 +111,13 @@ def passes_of(
     """
     lanes, rescales = engine.lanes, operation.rounding().rescales
     passes: list[Pass] = []
-    held_weights, held_rescales = np.zeros(0, np.int64), None
+    held_weights, held_rescales = np.zeros(0, np.int8), None
     for block in blocks:
         for step in kernel.steps(block):
             for taps, mode, weights, splices in _packed(engine, step, sources):
                 if any(splices):
                     passes.append(_Spliced(taps=taps, mode=mode, weights=weights, splices=splices))
-                    held_weights = np.zeros(0, np.int64)
+                    held_weights = np.zeros(0, np.int8)
                     continue
                 kept = np.array_equal(weights, held_weights[: len(weights)])
                 passes.append(Pass(taps=taps, mode=mode, weights=None if kept else weights))
@@ -139,7 +140,7 @@ def passes_of(
 
 def _packed(
     engine: Engine, step: Step, sources: Sequence[Layout]
-) -> Iterator[tuple[tuple[Tap, ...], Mode, Ints, list[Splice | None]]]:
+) -> Iterator[tuple[tuple[Tap, ...], Mode, NDArray[np.int8], list[Splice | None]]]:
     """Each pass takes a tap from each of the banks that have most left, which needs the fewest."""
     taps: list[Tap] = []
     waiting: list[list[int]] = [[] for _ in range(BANKS + engine.slots)]

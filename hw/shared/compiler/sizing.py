@@ -80,7 +80,7 @@ def _arrays(ddr: Ddr, port_bytes: int, needs: dict[str, Any]) -> Iterator[Engine
         width = min(port_bytes, lanes)
         ports = ceil_div(int(min(ddr.bytes_per_cycle, lanes)), width)
         fields = {"lanes": lanes, "slots": slots, "port_bytes": width, "memory_words": _MEMORIES[0]}
-        yield Engine(**fields | needs | {"ports": 1 if ports <= 1 else 2 if ports == 2 else 4})
+        yield Engine.model_validate(fields | needs | {"ports": 4 if ports > 2 else max(ports, 1)})
 
 
 def _beyond(taken: Resources, budget: Budget) -> list[str]:

@@ -80,8 +80,7 @@ def weighted(taps: Ints, weights: Ints, mode: Mode = Mode.FIRST) -> list[Step]:
         # Few weights of a filter with a zero point lie outside, so few taps are read twice.
         inner = weights.clip(-128, 127)
         taps, weights = np.concatenate([taps, taps]), np.concatenate([inner, weights - inner])
-    used = weights.reshape(len(weights), -1).any(axis=1)
-    used[0] |= not used.any()
+    used = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1)).tolist() or [0]
     return [Step(mode, taps[used], weights[used])]
 
 

@@ -157,18 +157,15 @@ class Walk:
     def _look_up(self, layer: net.Table) -> Tensor:
         """The table joins the operation before it, if nothing else wants that one's codes."""
         name = layer.inputs[0].name
-        source, table = self.tensors[name], _byte_table(layer)
+        source = self.tensors[name]
         if name in self._wanted or len(self._readers[name]) > 1 or source not in self._producers:
-            self._copy(source, layer.name, source.order, table)
-            place, layers = len(self.operations) - 1, ()
-        else:
-            place = self._producers[source]
-            layers, table = self.operations[place].layers, then(self.operations[place].table, table)
-        output = replace(source, name=layer.name)
+            source = self._copy(source, layer.name, source.order)
+        place, output = self._producers[source], replace(source, name=layer.name)
+        before = self.operations[place]
+        layers = tuple(dict.fromkeys((*before.layers, layer.name)))
+        table = then(before.table, _byte_table(layer))
         self._producers[output] = place
-        self.operations[place] = replace(
-            self.operations[place], layers=(*layers, layer.name), output=output, table=table
-        )
+        self.operations[place] = replace(before, layers=layers, output=output, table=table)
         return output
 
     def _softmax(self, layer: net.Softmax) -> Tensor:

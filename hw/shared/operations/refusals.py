@@ -39,7 +39,8 @@ def unsupported(network: IntegerNetwork, engine: Engine | None = None) -> dict[s
             reasons[layer.name] = str(error)
     # What is left to other circuits takes its wide sums along, and a resize that only it reads.
     alone = {layer.name for layer in layers if not isinstance(layer, Blend)}
-    left, wanted = set(), {view.stream.name for view in network.outputs}
+    left: set[str] = set()
+    wanted = {view.stream.name for view in network.outputs}
     for layer in reversed(network.layers):
         output = layer.output
         if layer.name in left and not is_byte(output.low, output.high):
