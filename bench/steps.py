@@ -19,9 +19,9 @@ import numpy as np
 from bench.jobs import ROOT, Job
 from bench.networks import Made
 from nnef_fpga.boards import zynq7000
-from nnef_fpga.boards.processors import layer_masters
 from nnef_fpga.flow import run
 from nnef_fpga.flow.folder import implementation
+from nnef_fpga.flow.folder.deploy import masters
 from nnef_fpga.flow.folder.opened import open_folder
 from nnef_fpga.quant.calibrate.comparison import decibels
 from nnef_fpga.sim.bitstream.gates import replace_rtl
@@ -255,7 +255,7 @@ def _netlist(bench: Bench) -> bytes:
     work = Work(bench.work / f"netlist-{folder.manifest.design_hash}")
     if not work.prepared.exists():
         synthesize(
-            with_processor(folder.rtl, layer_masters(folder.manifest.streams_weights)),
+            with_processor(folder.rtl, masters(folder.plan, folder.manifest)),
             zynq7000.TOP,
             work,
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnef_fpga.hw.block import Circuit, Resources
 from nnef_fpga.hw.plan import Plan
-from nnef_fpga.quant.network import IntegerNetwork
+from nnef_fpga.quant.network import IntegerNetwork, Layer
 from nnef_fpga.quant.strips import Strips
 
 
@@ -17,6 +17,8 @@ class LayerEstimate:
     cycles: int
     resources: Resources
     ddr_bytes: int
+    written_bytes: int = 0
+    """`ddr_bytes` are those that are read. Only a shared engine writes any."""
 
 
 @dataclass(frozen=True)
@@ -45,3 +47,7 @@ class Design:
     circuits: Mapping[str, Circuit[Any]]
     plan: Plan
     estimate: Estimate
+
+    @property
+    def layers(self) -> dict[str, Layer]:
+        return {name: circuit.layer for name, circuit in self.circuits.items()}

@@ -89,14 +89,36 @@ class LayerPart(Part):
     """Further instances that count as this layer's: converters before it, the fork after it."""
 
 
+class Spill(Entry):
+    """A tensor in a shared engine's buffer, until so many compute instructions have finished.
+
+    Code `(y, x, c)` is at byte `offset + y * row + x * pixel + c // lanes * block + c % lanes`.
+    """
+
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt]
+    offset: NonNegativeInt
+    size: PositiveInt
+    row: NonNegativeInt
+    pixel: NonNegativeInt
+    block: NonNegativeInt
+    lanes: PositiveInt
+    computes: PositiveInt
+
+
 class Manifest(Entry):
-    """`layers` is keyed as in the plan, in order of evaluation, with those of the two ports."""
+    """`layers` is keyed as in the plan, in order of evaluation, with those of the two ports.
+
+    With a shared engine, they are only those of its tail.
+    """
 
     version: Literal[1] = 1
     design_hash: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
     layers: dict[str, LayerPart]
     shell: Bus | None = None
     """None in a build of the first release, whose bitstream has Xilinx's DMA instead."""
+    turns: tuple[tuple[str, PositiveInt], ...] = ()
+    """A shared engine's compute instructions in order: a layer, and how many in a row are its."""
+    spills: dict[str, Spill] = {}  # noqa: RUF012 (pydantic copies it)
 
     @property
     def layer_of_instance(self) -> dict[str, str]:

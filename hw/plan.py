@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 Storage = Literal["lut", "bram"]
 Toolchain = Literal["vivado", "open"]
+Architecture = Literal["layers", "shared"]
+"""One block a layer, or one shared engine."""
 
 _MOST = 1 << 31  # Far above any part, and small enough for the cost models' arithmetic.
 Amount = Annotated[int, Field(ge=0, le=_MOST)]
@@ -118,4 +120,8 @@ class Plan(Entry):
     """The tensors that were made the outputs, if any."""
     strip_width: Count | None = None
     """Columns of the input in each strip, overlap included; None runs whole images."""
+    architecture: Architecture = "layers"
+    engine: dict[str, int | bool | str] = {}
+    """The shared engine's configuration, field by field."""
     layers: dict[str, LayerPlan]
+    """With a shared engine, only the layers that run after it, each in a block of its own."""

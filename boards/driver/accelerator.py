@@ -91,7 +91,8 @@ class Accelerator:
         if self.clock_mhz < 0.995 * limit and limit == self.metadata["clock_mhz"]:
             message = f"This board cannot make {limit:g} MHz. Running at {self.clock_mhz:.5g} MHz."
             warnings.warn(message, stacklevel=2)
-        self._weights = self._fabric.allocate(len(weights))
+        scratch_bytes = self.metadata.get("engine", {}).get("scratch_bytes", 0)
+        self._weights = self._fabric.allocate(len(weights) + scratch_bytes)
         self._weights[: len(weights)] = np.frombuffer(weights, np.uint8)
         self._weights.flush()
         address = int(self._weights.physical_address)

@@ -52,14 +52,73 @@ class Port:
         return frames
 
 
+class Place:
+    """Where a tensor lies in a shared engine's frame. Each byte is a code's low eight bits.
+
+    Code `(y, x, c)` is at `offset + y * row + x * pixel + c // lanes * block + c % lanes`.
+    """
+
+    def __init__(self, wire: Mapping[str, Any]) -> None:
+        self._place, self._frame, self._signed = wire["place"], wire["frame"], wire["signed"]
+
+    def _blocks(self, rows: np.ndarray) -> np.ndarray:
+        """A view `[frames, height, width, block, lane]`. NumPy checks that it lies in `rows`."""
+        place, (height, width, channels) = self._place, self._frame
+        shape = len(rows), height, width, -(-channels // place["lanes"]), place["lanes"]
+        strides = rows.shape[1], place["row"], place["pixel"], place["block"], 1
+        return np.ndarray(shape, np.uint8, rows.data, place["offset"], strides)
+
+    def write(self, frames: np.ndarray, rows: np.ndarray) -> None:
+        place, blocks = self._place, self._blocks(rows)
+        rows[:, place["offset"] :][:, : place["size"]] = place["fill"]
+        for block, first in enumerate(range(0, frames.shape[-1], place["lanes"])):
+            codes = frames[..., first : first + place["lanes"]]
+            blocks[..., block, : codes.shape[-1]] = codes.astype(np.uint8)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        height, width, channels = self._frame
+        codes = self._blocks(rows).reshape(len(rows), height, width, -1)[..., :channels]
+        return (codes.astype(np.int8) if self._signed else codes).astype(np.int64)
+
+
+class Region:
+    """The bytes of one frame in DDR, as a shared engine reads or writes them.
+
+    Tensors without a place of their own start at `port_offset`, in the form of a `Port`.
+    """
+
+    def __init__(self, entries: list[Mapping[str, Any]], layout: Mapping[str, Any]) -> None:
+        self.frame_bytes: int = layout["bytes"]
+        self._places = {e["name"]: Place(e["wire"]) for e in entries if "place" in e["wire"]}
+        streamed = [entry for entry in entries if entry["name"] not in self._places]
+        self._port = Port(streamed) if streamed else None
+        self._port_offset = layout["port_offset"] if streamed else 0
+
+    def pack(self, frames: Mapping[str, np.ndarray]) -> np.ndarray:
+        rows = np.zeros((len(next(iter(frames.values()))), self.frame_bytes), np.uint8)
+        for name, place in self._places.items():
+            place.write(frames[name], rows)
+        return rows
+
+    def unpack(self, data: np.ndarray) -> Arrays:
+        rows = np.ascontiguousarray(data, np.uint8).reshape(-1, self.frame_bytes)
+        frames = {name: place.read(rows) for name, place in self._places.items()}
+        if self._port:
+            frames |= self._port.unpack(rows[:, self._port_offset :][:, : self._port.frame_bytes])
+        return frames
+
+
 class Codec:
     """Between the model's codes and the ports' bytes. It needs no board and no `pynq`."""
 
     def __init__(self, metadata: Mapping[str, Any]) -> None:
         self.inputs = {entry["name"]: Tensor(entry) for entry in metadata["inputs"]}
         self.outputs = {entry["name"]: Tensor(entry) for entry in metadata["outputs"]}
-        self.input_port = Port(metadata["inputs"])
-        self.output_port = Port(metadata["outputs"])
+        engine = metadata.get("engine")
+        self.input_port, self.output_port = (
+            Region(metadata[side], engine[side]) if engine else Port(metadata[side])
+            for side in ("inputs", "outputs")
+        )
         self._strips = metadata["strips"]
         self.frames_per_sample = len(self._strips["starts"]) if self._strips else 1
         self.input_bytes = self.frames_per_sample * self.input_port.frame_bytes

@@ -22,8 +22,15 @@ _LEAST_BUFFER_BYTES = 8192
 """XRT takes a buffer of one page from any memory, and a larger one from the contiguous pool."""
 
 # The control registers of the HP ports of a Zynq-7000. Bit 0 makes a channel 32 bits wide.
-_FRAMES_PORT, _WEIGHTS_PORT = 0xF800_8000, 0xF800_A000
+_FIRST_PORT = 0xF800_8000
 _CHANNEL_CONTROLS = (0x00, 0x14)
+
+
+def ports_used(metadata: Mapping[str, Any]) -> list[int]:
+    """The numbers of the processor's HP ports through which a design reaches DDR."""
+    if "engine" in metadata:
+        return list(metadata["engine"]["ports"])
+    return [0, 2] if metadata["weights"] else [0]
 
 
 class Fabric:
@@ -48,12 +55,12 @@ class Fabric:
             raise AcceleratorError(f"{BITSTREAM} is not an nnef-fpga bitstream. {REMAKE}")
         self.registers = pynq.MMIO(cells[SHELL_CELL]["phys_addr"], _REGISTER_BYTES)
         if self._board["family"] == "zynq-7000":
-            self._widen_ports([_FRAMES_PORT, *[_WEIGHTS_PORT] * bool(metadata["weights"])])
+            self._widen_ports(ports_used(metadata))
 
     def _widen_ports(self, ports: list[int]) -> None:
         """The boot image chose these widths, and `pynq` sets them only on an UltraScale+."""
         for port in ports:
-            control = self._pynq.MMIO(port, _REGISTER_BYTES)
+            control = self._pynq.MMIO(_FIRST_PORT + port * _REGISTER_BYTES, _REGISTER_BYTES)
             for offset in _CHANNEL_CONTROLS:
                 control.write(offset, control.read(offset) & ~1)
 

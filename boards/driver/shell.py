@@ -15,6 +15,8 @@ _CYCLES, _FRAMES_DONE, _WEIGHTS = 0x20, 0x2C, 0x30
 # Those of the transfers around it.
 _TRANSFER_CONTROL, _TRANSFER_STATUS, _TRANSFER_CYCLES = 0x40, 0x44, 0x48
 _SOURCE, _SOURCE_LAST, _RESULT, _RESULT_LAST = 0x50, 0x58, 0x60, 0x68
+_STRIDES = {"inputs": 0x70, "outputs": 0x74}
+"""Only a shared engine has these."""
 
 _OUR_ID = 0x4E4E0001
 _START, _RESET = 1, 2
@@ -46,6 +48,8 @@ class Shell:
                 f"{BITSTREAM} holds design {found}, but {METADATA} describes {design}. {REMAKE}"
             )
         self._write_address(_WEIGHTS, weights)
+        engine = metadata.get("engine")
+        self._strides = {at: engine[side]["bytes"] for side, at in _STRIDES.items() if engine}
 
     def is_ours(self) -> bool:
         """False once the same bitstream was loaded again, of which `pynq` keeps no record."""
@@ -69,6 +73,8 @@ class Shell:
             address = int(buffer.physical_address)
             self._write_address(first, address)
             self._write(last, (address + len(buffer) - _BEAT_BYTES) % _WORD)
+        for register, stride in self._strides.items():
+            self._write(register, stride)
         self._write(_FRAMES, frames)
         self._write(_CONTROL, _START)
         self._write(_TRANSFER_CONTROL, _START)

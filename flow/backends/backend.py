@@ -12,6 +12,7 @@ from nnef_fpga.flow.progress import Progress
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.manifest import Manifest
+from nnef_fpga.hw.mixed.design import SharedDesign
 from nnef_fpga.quant.network import IntegerNetwork, Ints
 from nnef_fpga.sim.rtl.hls import Outcome
 from nnef_fpga.sim.rtl.simulate import Measurement
@@ -41,7 +42,11 @@ class Backend(ABC):
 
     @abstractmethod
     def generate(
-        self, network: IntegerNetwork, design: Design, board: Board, progress: Progress
+        self,
+        network: IntegerNetwork,
+        design: Design | SharedDesign,
+        board: Board,
+        progress: Progress,
     ) -> Generated:
         """`network` is the reference: neither pruned nor cut into strips."""
 

@@ -11,6 +11,7 @@ from nnef_fpga.flow.progress import Progress
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.hls import project
 from nnef_fpga.hw.hls.record import HlsRecord
+from nnef_fpga.hw.mixed.design import SharedDesign
 from nnef_fpga.quant.network import Conv, Depthwise, IntegerNetwork, Ints, bits_for
 from nnef_fpga.quant.prune import prune
 from nnef_fpga.sim.rtl import hls
@@ -29,9 +30,14 @@ class Hls4ml(Backend):
         project.check(prune(network))
 
     def generate(
-        self, network: IntegerNetwork, design: Design, board: Board, progress: Progress
+        self,
+        network: IntegerNetwork,
+        design: Design | SharedDesign,
+        board: Board,
+        progress: Progress,
     ) -> Generated:
         """The plan gives the reuse factors. Images stay whole, and all weights on chip."""
+        assert isinstance(design, Design), "only Verilog has a shared engine"
         progress("Generating the HLS project")
         plan = design.plan
         made = project.generate(

@@ -5,15 +5,19 @@ from pathlib import Path
 
 from nnef_fpga.boards import driver
 from nnef_fpga.boards.board import Board
+from nnef_fpga.flow.backends import shared
 from nnef_fpga.flow.backends.backend import Backend, Generated
 from nnef_fpga.flow.files import Content
 from nnef_fpga.flow.folder import deploy
-from nnef_fpga.flow.folder.opened import MANIFEST, Folder
+from nnef_fpga.flow.folder.opened import MANIFEST, PROGRAM, Folder
 from nnef_fpga.flow.inputs import sample_shape
 from nnef_fpga.flow.progress import Progress
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.emit.rtl import generate
 from nnef_fpga.hw.manifest import Manifest
+from nnef_fpga.hw.mixed import rtl as mixed
+from nnef_fpga.hw.mixed.design import SharedDesign
+from nnef_fpga.hw.shared.compiler import listing
 from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.quant.network import IntegerNetwork, Ints
 from nnef_fpga.sim import sources
@@ -32,15 +36,25 @@ class Verilog(Backend):
         """Every layer has a circuit."""
 
     def generate(
-        self, network: IntegerNetwork, design: Design, board: Board, progress: Progress
+        self,
+        network: IntegerNetwork,
+        design: Design | SharedDesign,
+        board: Board,
+        progress: Progress,
     ) -> Generated:
         progress("Generating Verilog")
-        rtl = generate(design, deploy.BUSES[board.family], progress)
+        bus = deploy.BUSES[board.family]
+        if isinstance(design, SharedDesign):
+            rtl = mixed.generate(design, bus, progress)
+        else:
+            rtl = generate(design, bus, progress)
         files: dict[str, Content] = {
             **{f"rtl/{name}": content for name, content in rtl.files.items()},
             **deploy.files(design, rtl, board, network),
             MANIFEST: rtl.manifest.model_dump_json(indent=1) + "\n",
         }
+        if isinstance(design, SharedDesign):
+            files[PROGRAM] = listing(design.program)
         return Generated(rtl.manifest, files)
 
     def record(self, folder: Folder) -> Manifest:
@@ -50,6 +64,8 @@ class Verilog(Backend):
         self, folder: Folder, inputs: Mapping[str, Ints], stall: float, progress: Progress
     ) -> Measurement:
         expected = expected_streams(folder, inputs)
+        if folder.summary.engine:
+            return shared.measure(folder, expected, stall, progress)
         weights, ddr = streamed_weights(folder), folder.summary.board.ddr.at(folder.plan.clock_mhz)
         sources.memories(folder.rtl, sources.verilog(folder.rtl))
         library = verilator.library(folder.rtl, folder.manifest, progress)

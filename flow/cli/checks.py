@@ -10,13 +10,13 @@ from typer import Argument, Exit, Option
 from nnef_fpga import flow
 from nnef_fpga.flow.cli import options, terminal
 from nnef_fpga.flow.cli.terminal import say
-from nnef_fpga.flow.figures import number
+from nnef_fpga.flow.figures import number, size
 
 if TYPE_CHECKING:
     from nnef_fpga.flow.commands.synth import Synthesis
     from nnef_fpga.flow.folder.opened import Folder
     from nnef_fpga.flow.folder.summary import Summary
-    from nnef_fpga.sim.rtl.probes import LayerProfile
+    from nnef_fpga.sim.rtl.probes import Profile
 
 _COUNTS = {
     "lut_sites": "LUT sites",
@@ -60,7 +60,7 @@ def simulate(
         bool, Option("--profile", help="Show where each layer's cycles go, and FIFO peaks.")
     ] = False,
     layer: Annotated[
-        str | None, Option(metavar="NAME|all", help="Run single layers in cocotb instead.")
+        str | None, Option(metavar="NAME|all", help="Run single layers instead.")
     ] = None,
     waves: Annotated[bool, Option("--waves", help="With --layer: write waveforms.")] = False,
     json: options.Json = False,
@@ -108,7 +108,7 @@ def simulate(
         terminal.print_json(document | {key: value for key, value in extra.items() if value})
     else:
         if result.profile:
-            _print_profile(result.profile, summary.bottleneck)
+            _print_profile(result.profile, summary)
         verdict = f"{result.mismatches:,} mismatches" + ("" if problems else ", exact")
         say(f"Frames:    {result.frames:,}; {verdict}", "red" if problems else "green")
         if counted:
@@ -179,17 +179,27 @@ def _print_cycles(cycles: Mapping[str, int], folder: "Folder", stall: float) -> 
     say(f"Rate:      {number(fps)} frames a second at {clock_mhz:g} MHz")
 
 
-def _print_profile(profile: "Mapping[str, LayerProfile]", bottleneck: str) -> None:
-    rows = (
-        (
-            name,
-            *map(number, (layer.working, layer.starved, layer.blocked)),
-            ", ".join(f"{fifo.peak} of {fifo.depth} from {fifo.source}" for fifo in layer.fifos),
-        )
-        for name, layer in profile.items()
-    )
-    header = "layer", "working", "starved", "blocked", "FIFO peak, beats"
-    terminal.print_table(header, rows, marked=bottleneck)
+def _print_profile(profile: "Profile", summary: "Summary") -> None:
+    from nnef_fpga.sim.rtl.probes import EngineProfile
+
+    rows: list[tuple[str, ...]] = []
+    for name, layer in profile.items():
+        if isinstance(layer, EngineProfile):
+            cycles = map(number, (layer.cycles, summary.layers[name].cycles))
+            moved = (
+                size(count) if count else "" for count in (layer.read_bytes, layer.written_bytes)
+            )
+            rows.append(
+                (name, *cycles, f"{layer.array_use:.0%}" if layer.array_use else "", *moved)
+            )
+        else:
+            peaks = (f"{fifo.peak} of {fifo.depth} from {fifo.source}" for fifo in layer.fifos)
+            cycles = map(number, (layer.working, layer.starved, layer.blocked))
+            rows.append((name, *cycles, ", ".join(peaks)))
+    header = ["layer", "working", "starved", "blocked", "FIFO peak, beats"]
+    if summary.engine:
+        header = ["layer", "cycles", "predicted", "array", "read", "written"]
+    terminal.print_table(header, rows, marked=summary.bottleneck)
     say()
 
 

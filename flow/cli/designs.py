@@ -19,8 +19,11 @@ if TYPE_CHECKING:
 
 def build(
     model: options.Model,
-    board: options.Board,
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The build folder.")],
+    board: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE.toml", help="One that 'boards' lists, or a board file."),
+    ] = None,
     fps: Annotated[
         float | None, Option(metavar="N", help="The smallest design that reaches this frame rate.")
     ] = None,
@@ -29,6 +32,11 @@ def build(
         list[str] | None, Option(metavar=options.BUDGET_METAVAR, help="Limit any of these.")
     ] = None,
     plan: Annotated[Path | None, Option(metavar="FILE", help="An edited plan.json.")] = None,
+    architecture: options.Architecture = "auto",
+    reuse: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Run on that build's shared engine, with no new bitstream."),
+    ] = None,
     shape: options.Shape = None,
     until: options.Until = None,
     state: options.State = None,
@@ -57,7 +65,7 @@ def build(
     with terminal.working(json) as progress:
         if bitstream and not BACKENDS[backend].writes_verilog:
             raise flow.InputError(needs_verilog("--bitstream"))
-        if bitstream and not (toolchain or plan):
+        if bitstream and board and not (toolchain or plan or reuse):
             toolchain = default_toolchain(find_board(board))
         built = flow.build(
             model,
@@ -67,6 +75,8 @@ def build(
             clock_mhz=clock,
             budget=options.budget(budget),
             plan=plan,
+            architecture=architecture,
+            reuse=reuse,
             shapes=options.shapes(shape),
             until=options.names(until),
             state=options.states(state),
@@ -132,6 +142,7 @@ def explore(
         Option(metavar=options.BUDGET_METAVAR, help="One point; repeat it for more."),
     ] = None,
     clock: options.Clock = None,
+    architecture: options.Architecture = "auto",
     shape: options.Shape = None,
     until: options.Until = None,
     state: options.State = None,
@@ -162,6 +173,7 @@ def explore(
             board=board,
             budgets=[options.budget([text]) for text in budget or ()],
             clock_mhz=clock,
+            architecture=architecture,
             shapes=options.shapes(shape),
             until=options.names(until),
             state=options.states(state),
@@ -182,9 +194,24 @@ def explore(
     terminal.finish([f"{_budget(p)}: {p.problem}" for p in found.points if p.failed])
 
 
-def _print_design(summary: "Summary") -> None:
+def _print_engine_layers(summary: "Summary") -> None:
+    rows = (
+        (
+            name,
+            layer.operation,
+            number(layer.cycles),
+            f"{layer.array_use:.0%}" if layer.macs else "",
+            *(size(count) if count else "" for count in (layer.ddr_bytes, layer.written_bytes)),
+        )
+        for name, layer in summary.layers.items()
+        if layer.array_use is not None
+    )
+    header = "layer", "operation", "cycles", "array", "read", "written"
+    terminal.print_table(header, rows, text=2, marked=summary.bottleneck)
+
+
+def _print_blocks(summary: "Summary") -> None:
     from nnef_fpga.flow.folder.summary import describe_fold
-    from nnef_fpga.hw.plan import UNITS
 
     header = ["layer", "operation", "fold", "cycles", "LUT sites", "DSP", "BRAM36", ""]
     rows = (
@@ -196,10 +223,25 @@ def _print_design(summary: "Summary") -> None:
             "bottleneck" if name == summary.bottleneck else "",
         )
         for name, layer in summary.layers.items()
+        if name in summary.plan.layers
     )
     terminal.print_table(header, rows, text=3, marked=summary.bottleneck)
+
+
+def _print_design(summary: "Summary") -> None:
+    from nnef_fpga.hw.plan import UNITS
+
+    if summary.engine:
+        _print_engine_layers(summary)
+    if summary.engine and summary.plan.layers:
+        say("\nAfter the shared engine, with a block each:")
+    if summary.plan.layers:
+        _print_blocks(summary)
     plan, usage = summary.plan, summary.usage
     say(f"\nPredicted for {summary.board.name} at {plan.clock_mhz:g} MHz:")
+    if engine := summary.engine:
+        memory = size(engine.memory_bytes)
+        say(f"Engine:    shared; {engine.multipliers:,} multipliers, {memory} for activations")
     say(f"Interval:  {summary.interval_cycles:,} cycles, {number(summary.fps)} frames a second")
     say(f"Latency:   {summary.latency_cycles:,} cycles, {number(summary.latency_ms)} ms")
     shares = (
@@ -208,7 +250,8 @@ def _print_design(summary: "Summary") -> None:
         if key != "lutram" and (key != "uram" or usage.uram)
     )
     say(f"Resources: {', '.join(shares)}")
-    say(f"DDR:       {size(summary.ddr_bytes)} of weights a frame; the limit is {summary.limit}")
+    what = "read and written" if summary.engine else "of weights"
+    say(f"DDR:       {size(summary.ddr_bytes)} {what} a frame; the limit is {summary.limit}")
     if summary.strips > 1:
         say(f"Strips:    {summary.strips} an image, each {plan.strip_width} columns wide")
 
@@ -222,9 +265,11 @@ def _design_json(summary: "Summary") -> dict[str, object]:
         "strips",
         "notes",
         "layers",
+        "engine",
     }
     speed = {"fps": summary.fps, "clock_mhz": summary.plan.clock_mhz}
-    return {**summary.figures(), **speed, **summary.model_dump(mode="json", include=keys)}
+    described = summary.model_dump(mode="json", include=keys)
+    return {"architecture": summary.plan.architecture, **summary.figures(), **speed, **described}
 
 
 def _next_steps(built: "Build") -> str:

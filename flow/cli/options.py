@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -14,6 +14,10 @@ Model = Annotated[
 Directory = Annotated[Path, Argument(metavar="DIR", help="A folder that build wrote.")]
 Board = Annotated[
     str, Option(metavar="NAME|FILE.toml", help="A name that 'boards' lists, or a board file.")
+]
+Architecture = Annotated[
+    Literal["auto", "layers", "shared"],
+    Option(help="One block a layer, or one shared engine; by default the faster."),
 ]
 Clock = Annotated[
     float | None, Option(metavar="MHZ", help="A clock that the board can make; else its default.")

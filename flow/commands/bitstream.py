@@ -12,12 +12,12 @@ from typing import Any
 from nnef_fpga.boards import zynq7000
 from nnef_fpga.boards.board import Board
 from nnef_fpga.boards.handoff import handoff
-from nnef_fpga.boards.processors import layer_masters
 from nnef_fpga.boards.timing import Timing, expected_clock
 from nnef_fpga.flow import report
 from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import Content, StrPath, digest
 from nnef_fpga.flow.folder import implementation as made
+from nnef_fpga.flow.folder.deploy import masters
 from nnef_fpga.flow.folder.implementation import Implementation, Record, Stage
 from nnef_fpga.flow.folder.opened import Folder, open_folder
 from nnef_fpga.flow.progress import Progress, silent
@@ -117,7 +117,7 @@ def _recipe(folder: Folder, toolchain: Toolchain) -> dict[str, str]:
     code = sorted(path for path in room.rglob("*") if path.suffix in (".py", ".cpp", ".h", ".v"))
     recipe = {
         "flow": digest(b"".join(path.read_bytes() for path in code)),
-        "top": digest(zynq7000.top(layer_masters(folder.manifest.streams_weights)).encode()),
+        "top": digest(zynq7000.top(masters(folder.plan, folder.manifest)).encode()),
         "handoff": digest(handoff(folder.summary.board.family, folder.plan.clock_mhz).encode()),
     }
     if yosys := tools.find("yosys"):
@@ -162,7 +162,7 @@ def _with_open(folder: Folder, progress: Progress) -> tuple[dict[str, Any], tupl
     board, clock_mhz = folder.summary.board, folder.plan.clock_mhz
     programs.die(board.part)
     folder.require_shell("--toolchain open")
-    design = implement.with_processor(folder.rtl, layer_masters(folder.manifest.streams_weights))
+    design = implement.with_processor(folder.rtl, masters(folder.plan, folder.manifest))
     if beyond := _beyond_open_budget(folder):
         progress(f"This is more than the open tools are known to place: {'; '.join(beyond)}")
     found = programs.require(progress)

@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nnef_fpga.boards import driver
 from nnef_fpga.boards.board import Board
-from nnef_fpga.flow import nnef, planner, readers, report
+from nnef_fpga.flow import nnef, readers, report
 from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.backends import BACKENDS
 from nnef_fpga.flow.commands.quantize import quantized_graph
-from nnef_fpga.flow.files import Content, StrPath, require_apart, write_files
+from nnef_fpga.flow.files import Content, StrPath, digest_of, require_apart, write_files
 from nnef_fpga.flow.folder import deploy, implementation
 from nnef_fpga.flow.folder.opened import (
     PLAN,
@@ -26,12 +27,15 @@ from nnef_fpga.flow.folder.opened import (
     SYNTHESIS,
     Folder,
     model_path,
+    needs_verilog,
 )
 from nnef_fpga.flow.folder.plan_file import plan_text, read_plan
-from nnef_fpga.flow.folder.summary import BackendName, summarize
+from nnef_fpga.flow.folder.reuse import made_from_logic, open_engine, require_same_logic
+from nnef_fpga.flow.folder.summary import BackendName, Summary, summarize
 from nnef_fpga.flow.inputs import InputWarning, PerChannel, Samples
+from nnef_fpga.flow.planner.architecture import Choice, plan_design
 from nnef_fpga.flow.progress import Progress, silent
-from nnef_fpga.flow.target import choose_target
+from nnef_fpga.flow.target import choose_target, find_board
 from nnef_fpga.hw.plan import Plan, Toolchain
 from nnef_fpga.quant.cutting import chosen_outputs
 from nnef_fpga.quant.errors import InputError
@@ -64,11 +68,13 @@ def build(
     model: StrPath,
     output: StrPath,
     *,
-    board: Board | StrPath,
+    board: Board | StrPath | None = None,
     fps: float | None = None,
     clock_mhz: float | None = None,
     budget: Mapping[str, int] | None = None,
     plan: Plan | StrPath | None = None,
+    architecture: Choice = "auto",
+    reuse: StrPath | None = None,
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
     state: readers.States | None = None,
@@ -87,7 +93,10 @@ def build(
     `toolchain` can place, Vivado by default. `plan` is an edited `plan.json` or a build's `.plan`,
     which also gives the clock, toolchain, budget and outputs that are not passed. `shapes` fixes
     the inputs' open extents. With `calibration`, which takes `saturate`, `mean` and `std`, the
-    model is quantized first. If anything fails, an earlier build in `output` stays whole.
+    model is quantized first. `architecture` is one block a layer or one shared engine, by default
+    the faster. With `reuse`, the model is compiled for the shared engine of that build, which then
+    gives the board, its `rtl/` and its bitstream. If anything fails, an earlier build in `output`
+    stays whole.
     """
     if fps is not None and not (math.isfinite(fps) and fps > 0):
         raise InputError(f"fps: {fps:g} is no frame rate. Give a number above 0.")
@@ -99,6 +108,17 @@ def build(
         raise InputError("--mean and --std scale pictures. Name those with --calibration.")
     require_apart(reads={}, writes={"-o": output})
     given = plan if plan is None or isinstance(plan, Plan) else read_plan(plan)
+    reused = None
+    if reuse is not None:
+        sizing = {"--fps": fps, "--budget": budget or None, "--plan": plan}
+        if clash := next((name for name, value in sizing.items() if value is not None), None):
+            raise InputError(f"--reuse keeps that build's engine. Pass either it or {clash}.")
+        reused = open_engine(reuse, find_board(board) if board else None, clock_mhz)
+        board, given = reused.summary.board, reused.plan.model_copy(update={"until": ()})
+        toolchain = clock_mhz = None
+    if board is None:
+        raise InputError('Name a board with --board. "nnef-fpga boards" lists them.')
+    architecture = _architecture(architecture, given, backend)
     target = choose_target(
         board, clock_mhz=clock_mhz, budget=budget, plan=given, toolchain=toolchain
     )
@@ -120,22 +140,15 @@ def build(
     BACKENDS[backend].check(network)
     progress("Planning")
     graph = without_data(graph)  # The network has its own copy of the weights.
-    plan_design = partial(
-        planner.plan,
-        network,
-        target.board,
-        budget=target.budget,
-        clock_mhz=target.clock_mhz,
-        fps=fps,
-        until=outputs,
-        toolchain=target.toolchain,
+    planned = partial(
+        plan_design, network, target, architecture=architecture, fps=fps, until=outputs
     )
     try:
-        design = plan_design(given=given)
+        design = planned(given=given)
     except InputError:
         if not _predates_its_layers(given, graph):
             raise
-        design = plan_design()
+        design = planned()
         warnings.warn(_PLANNED_AGAIN, InputWarning, stacklevel=2)
     generated = BACKENDS[backend].generate(network, design, target.board, progress)
     summary = summarize(
@@ -149,6 +162,7 @@ def build(
     summary = summary.model_copy(
         update={"notes": summary.notes + generated.notes, "required_fps": fps}
     )
+    earlier, reuse_notes = Folder(Path(output)), ()  # type: Folder, tuple[str, ...]
     files: dict[str, Content] = {
         **generated.files,
         **{f"model/{name}": content for name, content in model_files.items()},
@@ -156,7 +170,11 @@ def build(
         SUMMARY: summary.model_dump_json(indent=1) + "\n",
         REPORT: report.page(summary, generated.record, Folder(Path(output))),
     }
-    earlier = Folder(Path(output))
+    if reused:
+        require_same_logic(reused, summary)
+    if reused and not (earlier.path.exists() and earlier.path.samefile(reused)):
+        inherited, reuse_notes = made_from_logic(reused)
+        files |= inherited
     had_bitstream = (earlier.path / implementation.BITSTREAM).is_file()
     bitstream_files = implementation.FILES if implementation.outlives(earlier, files) else ()
     notes = write_files(
@@ -164,12 +182,30 @@ def build(
         files,
         reads={"MODEL": model, "--calibration": calibration, "--board": board},
         design=deploy.bitstream_key(summary.design_hash, target.board, target.clock_mhz),
-        tied=(*bitstream_files, SIMULATION, SYNTHESIS, ROUTING),
+        tied=(*bitstream_files, *[SIMULATION] * _has_image(earlier, summary), SYNTHESIS, ROUTING),
         editable=[name for name in files if name.endswith((".tcl", ".py"))],
     )
-    if had_bitstream:
+    if had_bitstream or reused:
         notes += report.refresh(Folder(Path(output)))  # Its rate depends on whether that is left.
-    return Build(Path(output), calibration_notes + notes)
+    return Build(Path(output), calibration_notes + reuse_notes + notes)
+
+
+def _architecture(asked: Choice, given: Plan | None, backend: BackendName) -> Choice:
+    if given and asked not in ("auto", given.architecture):
+        raise InputError(
+            f'The plan, or the build to reuse, has the architecture "{given.architecture}". '
+            "Leave out --architecture."
+        )
+    if BACKENDS[backend].writes_verilog:
+        return asked
+    if "shared" in (asked, given and given.architecture):
+        raise InputError(needs_verilog("A shared engine"))
+    return "layers"
+
+
+def _has_image(folder: Folder, summary: Summary) -> bool:
+    """A simulation holds for the same logic only while that runs the same image."""
+    return not summary.engine or digest_of(folder.deploy / driver.WEIGHTS) == summary.image_hash
 
 
 def _predates_its_layers(plan: Plan | None, graph: Graph) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from nnef_fpga.boards.board import Board
-from nnef_fpga.flow import nnef, planner, readers
+from nnef_fpga.flow import nnef, readers
 from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.commands.build import build
 from nnef_fpga.flow.commands.simulate import simulate
@@ -20,6 +20,7 @@ from nnef_fpga.flow.commands.synth import synth
 from nnef_fpga.flow.files import StrPath, write_files
 from nnef_fpga.flow.folder.opened import model_path
 from nnef_fpga.flow.folder.summary import summarize
+from nnef_fpga.flow.planner.architecture import Choice, plan_design
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.report.plot import speed_plot
 from nnef_fpga.flow.target import choose_target, find_board
@@ -72,6 +73,7 @@ class _Job:
     clock_mhz: float
     until: tuple[str, ...]
     verify: bool
+    architecture: Choice
 
 
 @checked
@@ -81,6 +83,7 @@ def explore(
     board: Board | StrPath,
     budgets: Sequence[Mapping[str, int]] = (),
     clock_mhz: float | None = None,
+    architecture: Choice = "auto",
     shapes: readers.Shapes | None = None,
     until: Sequence[str] = (),
     state: readers.States | None = None,
@@ -106,7 +109,7 @@ def explore(
         model_path(model), shapes=shapes, until=until, state=state, reset_state=reset_state
     )
     lower(graph, until=until)  # Refuses a bad model once, and here.
-    job = _Job(files, found, targets[0].clock_mhz, tuple(until), verify)
+    job = _Job(files, found, targets[0].clock_mhz, tuple(until), verify, architecture)
     points = []
     with _cluster(scheduler) if scheduler else _processes(jobs, len(limits)) as executor:
         futures = [executor.submit(_point, job, budget) for budget in limits]
@@ -137,11 +140,10 @@ def _point(job: _Job, budget: dict[str, int]) -> Point:
 
 def _plan(job: _Job, budget: dict[str, int], model: Path) -> tuple[Plan, Figures]:
     graph = nnef.read(model)
-    design = planner.plan(
+    design = plan_design(
         lower(graph, until=job.until),
-        job.board,
-        budget=choose_target(job.board, budget=budget).budget,
-        clock_mhz=job.clock_mhz,
+        choose_target(job.board, clock_mhz=job.clock_mhz, budget=budget),
+        architecture=job.architecture,
         until=job.until,
     )
     summary = summarize(design, graph, job.board, model=graph.name, design_hash="")

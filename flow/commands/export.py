@@ -119,15 +119,18 @@ def _as_lowered(network: IntegerNetwork, graph: Graph) -> Iterable[_Node]:
 def _as_planned(summary: Summary) -> Iterable[_Node]:
     yield _Node(_ARGUMENT, _PORT, (), {})
     for name, layer in summary.layers.items():
-        planned = summary.plan.layers[name]
         attrs: dict[str, object] = {"shape_hwc": layer.shape, "format": layer.format}
         if layer.window:
             attrs["window"] = layer.window
-        attrs |= planned.model_dump(exclude={"fifos"}) | layer.usage.model_dump()
-        attrs |= {"cycles": layer.cycles, "fifo_depths": [fifo.depth for fifo in planned.fifos]}
+        attrs["cycles"] = layer.cycles
+        if planned := summary.plan.layers.get(name):
+            attrs |= planned.model_dump(exclude={"fifos"}) | layer.usage.model_dump()
+            attrs["fifo_depths"] = [fifo.depth for fifo in planned.fifos]
+        else:
+            attrs |= layer.model_dump(include={"array_use", "ddr_bytes", "written_bytes"})
         if summary.plan.strip_width:
             attrs["strip_width"] = summary.plan.strip_width
-        yield _Node(layer.kind, name, (_PORT,) if layer.kind == "Receive" else layer.inputs, attrs)
+        yield _Node(layer.kind, name, layer.inputs or (_PORT,) * (layer.kind != "Constant"), attrs)
 
 
 def _tensor_attrs(tensor: Tensor) -> dict[str, object]:

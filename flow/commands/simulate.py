@@ -1,9 +1,10 @@
 """`simulate`: the Verilog in a build folder against the integer reference."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from nnef_fpga.flow import report
 from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.backends import BACKENDS
 from nnef_fpga.flow.backends.backend import Found
+from nnef_fpga.flow.backends.shared import check_part
 from nnef_fpga.flow.backends.verilog import expected_streams, streamed_weights
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import SIMULATION, Folder, open_folder
@@ -26,20 +28,29 @@ from nnef_fpga.flow.inputs import (
     to_reals,
 )
 from nnef_fpga.flow.progress import Progress, silent
-from nnef_fpga.hw.manifest import Beats, LayerPart
+from nnef_fpga.hw.emit.top import identifiers
+from nnef_fpga.hw.manifest import LayerPart
+from nnef_fpga.hw.mixed import parts
 from nnef_fpga.hw.plan import Entry
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork, Ints
+from nnef_fpga.quant.reference import evaluate
 from nnef_fpga.quant.undefined import check_samples
 from nnef_fpga.sim import tools
 from nnef_fpga.sim.checking.comparison import Mismatch
+from nnef_fpga.sim.checking.expected import Expected
 from nnef_fpga.sim.rtl import verilator
 from nnef_fpga.sim.rtl.layers import LayerCheck, check_layer
-from nnef_fpga.sim.rtl.probes import LayerProfile
+from nnef_fpga.sim.rtl.probes import EngineProfile, LayerProfile, Profile
 
 WAVES = "waves"
 _MOST_STALL = 0.999
 """At this probability a beat waits a thousand cycles. More would only make the run endless."""
+_LONG_CYCLES = 200_000
+"""From here on, a layer is checked on one frame."""
+
+_Check = Callable[[Path | None], Callable[[], LayerCheck]]
+"""Takes the folder for waveforms, if any, and gives work that another thread may do."""
 
 
 class SimulationRecord(Entry):
@@ -52,7 +63,8 @@ class SimulationRecord(Entry):
     interval_cycles: int | None
     latency_cycles: int | None
     stall: float
-    profile: dict[str, LayerProfile]
+    profile: dict[str, LayerProfile | EngineProfile]
+    image_hash: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,7 +81,7 @@ class Simulation:
     interval_cycles: int | None
     latency_cycles: int | None
     outputs: Mapping[str, NDArray[Any]] = field(repr=False)
-    profile: Mapping[str, LayerProfile] | None = field(repr=False)
+    profile: Profile | None = field(repr=False)
     notes: tuple[str, ...] = ()
 
 
@@ -140,7 +152,7 @@ def simulate(
 def simulate_layers(
     directory: StrPath, layer: str = "all", *, waves: bool = False, progress: Progress = silent
 ) -> list[LayerCheck]:
-    """Runs one layer of `rtl/`, or each, alone in cocotb with random stalls.
+    """Runs one layer of `rtl/`, or each, alone with random stalls: in cocotb, or on the engine.
 
     Its inputs are what the reference gives it for random frames. With `waves`, its signals go to
     `waves/INSTANCE.vcd` in the folder.
@@ -148,52 +160,91 @@ def simulate_layers(
     folder = open_folder(directory)
     folder.require_verilog("--layer")
     progress("Reading the model")
-    expected = expected_streams(folder, _random_codes(folder.network, 2))
-    parts = {
-        name: part
-        for name, part in folder.manifest.layers.items()
-        if part.kind != "Receive" and all(map(expected.covers, (part.output, *part.inputs)))
-    }
-    if layer in parts and layer != "all":
-        parts = {layer: parts[layer]}
+    long = folder.summary.engine and folder.summary.latency_cycles >= _LONG_CYCLES
+    inputs = _random_codes(folder.network, 1 if long else 2)
+    expected = expected_streams(folder, inputs)
+    checks: dict[str, _Check] = {}
+    if folder.summary.engine:
+        checks, expected = _engine_checks(folder, inputs, progress)
+    checks |= _block_checks(folder, expected, progress)
+    if layer in checks and layer != "all":
+        checks = {layer: checks[layer]}
     elif layer != "all":
         raise InputError(
-            f'{folder.path} has no layer "{layer}". Choose all, or {", ".join(parts)}.'
+            f'{folder.path} has no layer "{layer}". Choose all, or {", ".join(checks)}.'
         )
-    weights = streamed_weights(folder)
     for tool in ("verilator", "c++"):
         tools.require(tool, progress)
     if waves:
         _make_folder(folder.path / WAVES)
-
-    def check(part: LayerPart, inputs: list[Ints], reference: Ints) -> LayerCheck:
-        progress(f"Simulating {part.output.name} in cocotb")
-        return check_layer(
-            folder.rtl,
-            part,
-            inputs,
-            reference,
-            weights=weights,
-            strips=expected.codec.frames_per_sample,
-            waves=folder.path / WAVES / f"{part.instance}.vcd" if waves else None,
-            progress=silent,
-        )
-
-    def frames(part: LayerPart, stream: Beats) -> Ints:
-        count = 2 if part.cycles < 200_000 else 1
-        return expected.pixels(stream, 0, count * stream.height * stream.width)
-
     pool = ThreadPoolExecutor(verilator.workers())
     try:
         jobs = [
-            pool.submit(
-                check, part, [frames(part, s) for s in part.inputs], frames(part, part.output)
-            )
-            for part in parts.values()
+            pool.submit(prepare(folder.path / WAVES if waves else None))
+            for prepare in checks.values()
         ]
         return [job.result() for job in jobs]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _block_checks(folder: Folder, expected: Expected, progress: Progress) -> dict[str, _Check]:
+    weights = streamed_weights(folder)
+
+    def prepare(part: LayerPart, waves: Path | None) -> Callable[[], LayerCheck]:
+        count = 2 if part.cycles < _LONG_CYCLES else 1
+        reference, *inputs = (
+            expected.pixels(stream, 0, count * stream.height * stream.width)
+            for stream in (part.output, *part.inputs)
+        )
+
+        def check() -> LayerCheck:
+            progress(f"Simulating {part.output.name} in cocotb")
+            return check_layer(
+                folder.rtl,
+                part,
+                inputs,
+                reference,
+                weights=weights,
+                strips=expected.codec.frames_per_sample,
+                waves=waves and waves / f"{part.instance}.vcd",
+                progress=silent,
+            )
+
+        return check
+
+    return {
+        name: partial(prepare, part)
+        for name, part in folder.manifest.layers.items()
+        if part.kind != "Receive" and all(map(expected.covers, (part.output, *part.inputs)))
+    }
+
+
+def _engine_checks(
+    folder: Folder, inputs: Mapping[str, Ints], progress: Progress
+) -> tuple[dict[str, _Check], Expected]:
+    """Those of the layers that get a program each, and what the blocks after them must give."""
+    plan, streams = folder.plan, evaluate(folder.network, inputs)
+    halves, ddr = (
+        parts.halves(folder.network, plan),
+        folder.summary.board.ddr.shared_at(plan.clock_mhz),
+    )
+    singles = parts.single_layers(halves, plan)
+    stems = identifiers(singles)
+
+    def prepare(name: str, waves: Path | None) -> Callable[[], LayerCheck]:
+        def check() -> LayerCheck:
+            progress(f"Simulating {name} on the engine")
+            design = parts.compiled(singles[name], plan, ddr)
+            return check_part(folder, design, streams, waves and waves / f"{stems[name]}_layer.vcd")
+
+        return check
+
+    expected = Expected(folder.network, inputs, folder.codec, None)
+    if halves.tail:
+        handed = {halves.tail.inputs[0].name: streams[halves.body.outputs[-1].stream.name]}
+        expected = Expected(halves.tail, handed, folder.codec, None)
+    return {name: partial(prepare, name) for name in singles}, expected
 
 
 def _random_codes(network: IntegerNetwork, count: int) -> dict[str, Ints]:
@@ -220,6 +271,7 @@ def _record(folder: Folder, found: Found, frames: int, stall: float) -> tuple[st
         latency_cycles=found.latency_cycles,
         stall=stall,
         profile=dict(found.profile),
+        image_hash=folder.summary.image_hash,
     )
     try:
         notes = folder.store(SIMULATION, record.model_dump_json(indent=1) + "\n")

@@ -76,6 +76,10 @@ def _count(folder: Folder, progress: Progress) -> Synthesis:
     budgeted = Counter(counts.cells)
     if folder.plan.budget.released:
         budgeted -= Counter(counts.parts.get("transport", {}))
+    rows = list(folder.manifest.layers)
+    if folder.summary.engine:  # Its layers share all logic, so the rows are its units.
+        layer_of = {unit: unit for unit in sorted(counts.parts) if unit}
+        rows = list(layer_of)
     cells: dict[str, Counter[str]] = defaultdict(Counter)
     for instance, kinds in counts.parts.items():
         cells[layer_of.get(instance, SHARED)].update(kinds)
@@ -93,7 +97,7 @@ def _count(folder: Folder, progress: Progress) -> Synthesis:
         critical_path=tuple(
             replace(step, owner=layer_of.get(step.owner, SHARED)) for step in counts.critical_path
         ),
-        layers={name: Usage.of(cells[name]) for name in (*folder.manifest.layers, SHARED)},
+        layers={name: Usage.of(cells[name]) for name in (*rows, SHARED)},
         over_budget=tuple(
             f"{used:,g} {UNITS[name]}, of a budget of {allowed:,}"
             for name, allowed in folder.plan.budget.limits.items()
@@ -105,7 +109,7 @@ def _count(folder: Folder, progress: Progress) -> Synthesis:
 
 def _route(folder: Folder, progress: Progress) -> Synthesis:
     layer_of = folder.manifest.layer_of_instance
-    routed = route(folder.rtl, TOP, progress=progress)
+    routed = route(folder.rtl, SHELL if folder.summary.engine else TOP, progress=progress)
     return Synthesis(
         design_hash=folder.manifest.design_hash,
         target="ecp5",

@@ -8,10 +8,14 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from nnef_fpga.boards.driver.files import checksum
 from nnef_fpga.flow.files.record import RECORD, digest, read_record
 from nnef_fpga.flow.folder.summary import Summary
 from nnef_fpga.hw.manifest import Beats, Manifest
+from nnef_fpga.hw.mixed.design import engine_of
+from nnef_fpga.hw.plan import Plan
 
 _MOST = 1 << 53
 _MOST_BITS = 64
@@ -25,7 +29,11 @@ def summary_faults(summary: Summary) -> Iterator[str]:
             yield f"{name} is 0"
     if not _LEAST_MHZ <= summary.plan.clock_mhz <= _MOST_MHZ:
         yield f"plan.clock_mhz is {summary.plan.clock_mhz:g}"
-    if set(summary.layers) != set(summary.plan.layers):
+    if bool(summary.engine) != (summary.plan.architecture == "shared"):
+        yield "engine and plan.architecture disagree"
+    if summary.engine and not _is_engine(summary.plan):
+        yield "plan.engine is no engine"
+    if set(_blocks(summary)) != set(summary.plan.layers):
         yield "layers and plan.layers have other names"
     if summary.bottleneck not in summary.layers:
         yield f'the bottleneck, "{summary.bottleneck}", is no layer'
@@ -40,7 +48,7 @@ def manifest_faults(manifest: Manifest, summary: Summary) -> Iterator[str]:
     yield from _out_of_range(manifest.model_dump())
     if manifest.design_hash != summary.design_hash:
         yield "its design_hash is not that of summary.json"
-    if list(manifest.layers) != list(summary.layers):
+    if list(manifest.layers) != _blocks(summary) or bool(manifest.turns) != bool(summary.engine):
         yield "its layers are not those of summary.json"
     sent = {part.output.name: part.output for part in manifest.layers.values()}
     for name, part in manifest.layers.items():
@@ -76,6 +84,18 @@ def edits(root: Path, name: str) -> Iterator[str]:
     texts = (json.dumps(content, indent=1, ensure_ascii=ascii) + "\n" for ascii in (False, True))
     if recorded and recorded not in (digest(text.encode(errors="replace")) for text in texts):
         yield "it was changed after the build, and no longer describes rtl/"
+
+
+def _is_engine(plan: Plan) -> bool:
+    try:
+        return bool(engine_of(plan))
+    except ValidationError:
+        return False
+
+
+def _blocks(summary: Summary) -> list[str]:
+    """The layers that have a block of their own."""
+    return [name for name, layer in summary.layers.items() if layer.array_use is None]
 
 
 def _shape(beats: Beats) -> tuple[int, int, int]:

@@ -15,7 +15,9 @@ from nnef_fpga.boards.board import Board, Family
 from nnef_fpga.boards.driver.files import METADATA_VERSION, checksum
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.emit.rtl import Rtl
-from nnef_fpga.hw.manifest import SHELL, Bus
+from nnef_fpga.hw.manifest import SHELL, Bus, Manifest
+from nnef_fpga.hw.mixed.design import SharedDesign, engine_of
+from nnef_fpga.hw.plan import Plan
 from nnef_fpga.quant import formats, reference
 from nnef_fpga.quant.network import IntegerNetwork, Ints, State, Stream, View
 
@@ -24,6 +26,7 @@ NOTEBOOK = "inference.ipynb"
 BUSES: dict[Family, Bus] = {"zynq-7000": "axi3", "zynq-ultrascale+": "axi4"}
 """The form of shell that each family's processor takes."""
 
+_PLACE = "offset", "size", "row", "pixel", "block", "lanes", "fill"
 _LONG_FRAME_CYCLES = 200_000
 """Beyond this there are fewer test vectors, to keep the self-test short under emulation."""
 
@@ -32,7 +35,17 @@ def bitstream_key(design_hash: str, board: Board, clock_mhz: float) -> str:
     return f"{design_hash} {board.part} {clock_mhz:g}"
 
 
-def files(design: Design, rtl: Rtl, board: Board, whole: IntegerNetwork) -> dict[str, bytes | str]:
+def masters(plan: Plan, manifest: Manifest) -> tuple[processors.Master, ...]:
+    """The shell's buses to DDR."""
+    if plan.architecture == "layers":
+        return processors.layer_masters(manifest.streams_weights)
+    engine = engine_of(plan)
+    return processors.engine_masters(engine.ports, engine.port_bytes)
+
+
+def files(
+    design: Design | SharedDesign, rtl: Rtl, board: Board, whole: IntegerNetwork
+) -> dict[str, bytes | str]:
     """By their paths in the build folder. `whole` is the reference, neither pruned nor cut."""
     package = package_files("nnef_fpga.boards")
     described = _metadata(design, rtl, board, whole)
@@ -57,16 +70,18 @@ def files(design: Design, rtl: Rtl, board: Board, whole: IntegerNetwork) -> dict
         design_hash=rtl.design_hash,
         top=SHELL,
         rtl_files=rtl.files,
-        masters=processors.layer_masters(bool(rtl.weights)),
+        masters=masters(design.plan, rtl.manifest),
     )
     placed = {f"deploy/{name}": content for name, content in deploy.items()}
     return placed | {f"vivado/{vivado.SCRIPT}": script}
 
 
-def _metadata(design: Design, rtl: Rtl, board: Board, whole: IntegerNetwork) -> dict[str, Any]:
+def _metadata(
+    design: Design | SharedDesign, rtl: Rtl, board: Board, whole: IntegerNetwork
+) -> dict[str, Any]:
     """`accelerator.json`: all that the driver and the simulated board know of a design."""
-    strips = design.strips
-    return {
+    strips = design.strips if isinstance(design, Design) else None
+    described = {
         "version": METADATA_VERSION,
         "design_hash": rtl.design_hash,
         "board": {
@@ -83,6 +98,33 @@ def _metadata(design: Design, rtl: Rtl, board: Board, whole: IntegerNetwork) -> 
         "strips": asdict(strips) if strips else None,
         **ports(whole, design.network),
     }
+    return (
+        _with_engine(described, design, rtl, board)
+        if isinstance(design, SharedDesign)
+        else described
+    )
+
+
+def _with_engine(
+    described: dict[str, Any], design: SharedDesign, rtl: Rtl, board: Board
+) -> dict[str, Any]:
+    """Adds where each tensor lies in DDR, and what else the driver must set aside and set up."""
+    program, network = design.program, design.network
+    for side, views, places in (
+        ("inputs", network.inputs, program.inputs),
+        ("outputs", network.outputs, design.outputs),
+    ):
+        for entry, view in zip(described[side], views, strict=True):
+            if place := places.get(view.stream.name):
+                entry["wire"]["place"] = {key: int(getattr(place, key)) for key in _PLACE}
+    described["board"]["ddr"] = board.ddr.shared_at(design.plan.clock_mhz).model_dump()
+    described["engine"] = {
+        "ports": [master.port for master in masters(design.plan, rtl.manifest)],
+        "scratch_bytes": int(program.scratch_bytes),
+        "inputs": {"bytes": int(program.input_bytes)},
+        "outputs": {"bytes": int(design.result_bytes), "port_offset": design.tail_result.start},
+    }
+    return described
 
 
 def ports(whole: IntegerNetwork, built: IntegerNetwork) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from nnef_fpga.quant.network import IntegerNetwork
 PLAN = "plan.json"
 MANIFEST = "design.json"
 HLS_RECORD = "hls.json"
+PROGRAM = "program.txt"
 SUMMARY = "summary.json"
 SIMULATION = "simulation.json"
 SYNTHESIS = "synthesis.json"

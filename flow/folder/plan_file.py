@@ -17,8 +17,11 @@ def plan_text(plan: Plan) -> str:
     """One layer a line, so that a plan reads, and compares, like a table."""
     entries = plan.model_dump(mode="json")
     layers = [f"    {_pair(name, layer)}" for name, layer in entries.pop("layers").items()]
+    if not plan.engine:
+        del entries["engine"]
     head = "".join(f"  {_pair(key, value)},\n" for key, value in entries.items())
-    return "{\n" + head + '  "layers": {\n' + ",\n".join(layers) + "\n  }\n}\n"
+    body = "{\n" + ",\n".join(layers) + "\n  }" if layers else "{}"
+    return "{\n" + head + f'  "layers": {body}\n}}\n'
 
 
 def read_plan(path: StrPath) -> Plan:

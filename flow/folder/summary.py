@@ -1,5 +1,6 @@
 """`summary.json`: a design as plain figures, from which tables, the report and exports are made."""
 
+import hashlib
 from typing import Any, Literal
 
 from pydantic import PositiveFloat, model_validator
@@ -7,6 +8,7 @@ from pydantic import PositiveFloat, model_validator
 from nnef_fpga.boards.board import Board, migrated
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.design import Design
+from nnef_fpga.hw.mixed.design import SharedDesign
 from nnef_fpga.hw.plan import Entry, Fold, Plan
 from nnef_fpga.quant import formats
 from nnef_fpga.quant.graph import Graph
@@ -69,14 +71,33 @@ class LayerSummary(Entry):
     cycles: int
     usage: Usage
     ddr_bytes: int
+    written_bytes: int = 0
+    """To DDR; `ddr_bytes` are read from it."""
+    array_use: float | None = None
+    """The share of a shared engine's multipliers that work, if the layer runs on one."""
 
     @property
     def operation(self) -> str:
         return f"{self.kind} {self.window}".strip()
 
 
+class EngineSummary(Entry):
+    """A shared engine, and the buffer in DDR from which it runs this model."""
+
+    multipliers: int
+    memory_bytes: int
+    usage: Usage
+    image_bytes: int
+    """The program, weights, requantizers and tables: `weights.bin`."""
+    scratch_bytes: int
+    image_hash: str
+
+
 class Summary(Entry):
-    """What the planner predicts. `layers` has the keys of `plan.layers`."""
+    """What the planner predicts.
+
+    `layers` has the keys of `plan.layers`, and before them the layers that a shared engine runs.
+    """
 
     version: Literal[1] = 1
     model: str
@@ -95,6 +116,7 @@ class Summary(Entry):
     plan: Plan
     required_fps: PositiveFloat | None = None
     """What `--fps` asked for."""
+    engine: EngineSummary | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -114,6 +136,11 @@ class Summary(Entry):
         return self.latency_cycles / self.plan.clock_mhz / 1e3
 
     @property
+    def image_hash(self) -> str:
+        """What tells apart two models that run on the same shared engine."""
+        return self.engine.image_hash if self.engine else ""
+
+    @property
     def limit(self) -> str:
         return "DDR bandwidth" if self.bandwidth_bound else "compute"
 
@@ -124,7 +151,7 @@ class Summary(Entry):
 
 
 def summarize(
-    design: Design,
+    design: Design | SharedDesign,
     graph: Graph,
     board: Board,
     *,
@@ -133,12 +160,14 @@ def summarize(
     backend: BackendName = "amaranth",
 ) -> Summary:
     estimate = design.estimate
-    producers = {circuit.layer.name: name for name, circuit in design.circuits.items()}
+    engine = _engine(design) if isinstance(design, SharedDesign) else None
+    producers = {layer.name: name for name, layer in design.layers.items()}
     layers = {}
-    for name, circuit in design.circuits.items():
-        layer, predicted = circuit.layer, estimate.layers[name]
+    for name, layer in design.layers.items():
+        predicted = estimate.layers[name]
         macs, weight_bytes = _work(layer)
         own = layer.cell if isinstance(layer, Stepped) else layer
+        shared = engine and name not in design.plan.layers
         layers[name] = LayerSummary(
             kind=type(own).__name__,
             window=_window(own),
@@ -150,6 +179,8 @@ def summarize(
             cycles=predicted.cycles,
             usage=Usage.of(predicted.resources),
             ddr_bytes=predicted.ddr_bytes,
+            written_bytes=predicted.written_bytes,
+            array_use=array_use(macs, predicted.cycles, engine) if engine and shared else None,
         )
     return Summary(
         model=model,
@@ -162,10 +193,26 @@ def summarize(
         ddr_bytes=estimate.ddr_bytes,
         bandwidth_bound=estimate.bandwidth_bound,
         bottleneck=estimate.bottleneck,
-        strips=design.strips.count if design.strips else 1,
+        strips=design.strips.count if isinstance(design, Design) and design.strips else 1,
         notes=design.network.notes,
         layers=layers,
         plan=design.plan,
+        engine=engine,
+    )
+
+
+def array_use(macs: int, cycles: int, engine: EngineSummary) -> float:
+    return round(min(macs / max(cycles * engine.multipliers, 1), 1), 4)
+
+
+def _engine(design: SharedDesign) -> EngineSummary:
+    return EngineSummary(
+        multipliers=design.engine.rows * design.engine.lanes,
+        memory_bytes=design.engine.memory_words * design.engine.lanes,
+        usage=Usage.of(design.engine_resources),
+        image_bytes=len(design.image),
+        scratch_bytes=design.program.scratch_bytes,
+        image_hash=hashlib.sha256(design.image).hexdigest(),
     )
 
 

@@ -1,6 +1,7 @@
 """Chooses how to build each layer, so that the whole is the fastest that fits a budget.
 
 It knows a layer only by what its `Circuit` answers, and names no circuit's class.
+`architecture` chooses between such a design and one with a shared engine, which `shared` plans.
 
 May import: flow, flow.inputs, hw, quant, boards.
 """
@@ -90,12 +91,12 @@ def plan(
     predicted = estimate(tiling.circuits, layers, ddr=ddr, strips=tiling.count)
     if given is not None:
         counted = predicted.resources - transport_resources() * budget.released
-        if excess := _excess(counted, budget):
+        if beyond := excess(counted, budget):
             largest = max(
                 predicted.layers, key=lambda n: _share(predicted.layers[n].resources, budget)
             )
             raise InputError(
-                f"The plan needs {excess}. Its largest entry is layers.{largest}. "
+                f"The plan needs {beyond}. Its largest entry is layers.{largest}. "
                 "Lower its folds or move its memories, or raise --budget."
             )
         if cycles is not None and predicted.interval_cycles > cycles:
@@ -142,7 +143,7 @@ def _searched(
         uram=budget.uram,
     )
     room = _with_logic_scaled(room, _LOGIC_SHARE)
-    on_chip_bytes = budget.bram36 * _BRAM36_BYTES + min(budget.lut, budget.lutram) * 4
+    memory = on_chip_bytes(budget)
     tiling = whole = _Tiling.of(network, None, ddr)
     weight_bytes = sum(circuit.weight_bytes() for circuit in whole.circuits.values())
     searches: dict[_Tiling, Search] = {}
@@ -152,7 +153,7 @@ def _searched(
 
         Before its tiles are traded, a design may be `slowdown_allowed` times too slow.
         """
-        for streaming in (False, True)[weight_bytes > on_chip_bytes / 2 : 1 + bool(weight_bytes)]:
+        for streaming in (False, True)[weight_bytes > memory / 2 : 1 + bool(weight_bytes)]:
             search = search_for(tiling.catalogues, room, ddr=ddr, streaming=streaming)
             limit = (most_cycles if cycles is None else cycles) // tiling.count
             if cycles is not None:
@@ -166,7 +167,7 @@ def _searched(
 
     best = attempt(whole, SLOWEST_CYCLES)
     uncut = ""
-    if not best or whole.row_bytes > on_chip_bytes / 4:
+    if not best or whole.row_bytes > memory / 4:
         try:
             candidates = list(_strip_widths(network))
         except InputError as error:
@@ -187,7 +188,7 @@ def _searched(
                     fit = None
             if fit:
                 tiling, best, misses = narrow, fit, 0
-            misses += bool(best and not fit and narrow.row_bytes < on_chip_bytes / 4)
+            misses += bool(best and not fit and narrow.row_bytes < memory / 4)
             if misses == 2:
                 break
     if best and cycles is None:
@@ -209,6 +210,11 @@ def _searched(
     )
 
 
+def on_chip_bytes(budget: Budget) -> int:
+    """What blocks can hold of weights and pixels."""
+    return budget.bram36 * _BRAM36_BYTES + min(budget.lut, budget.lutram) * 4
+
+
 def _strip_widths(network: IntegerNetwork) -> Iterator[int]:
     """Each about a third narrower than the last."""
     last = None
@@ -225,7 +231,7 @@ def _too_large(tiling: _Tiling, nearest: Fit | None, budget: Budget, ddr: Ddr) -
     largest = max(least.layers, key=lambda name: _share(least.layers[name].resources, budget))
     padded = _with_logic_scaled(least.resources, 1 / _LOGIC_SHARE)
     return (
-        f"The model does not fit: the design that comes nearest needs {_excess(padded, budget)}. "
+        f"The model does not fit: the design that comes nearest needs {excess(padded, budget)}. "
         f"Its largest layer is {largest}. LUTs can stand in for DSPs and block RAM. {advice}"
     )
 
@@ -239,7 +245,8 @@ def _share(resources: Resources, budget: Budget) -> float:
     return max(getattr(resources, key) / max(most, 0.5) for key, most in budget.limits.items())
 
 
-def _excess(resources: Resources, budget: Budget) -> str:
+def excess(resources: Resources, budget: Budget) -> str:
+    """What passes the budget, in words; empty if nothing does."""
     return " and ".join(
         f"{ceil(getattr(resources, key)):,} {UNITS[key]} (the budget is {most:,})"
         for key, most in budget.limits.items()

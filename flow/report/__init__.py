@@ -55,7 +55,9 @@ def measured_figures(summary: Summary, folder: Folder) -> dict[str, float]:
             stored = json.loads((folder.path / name).read_bytes())
         except (OSError, ValueError):
             continue
-        if isinstance(stored, dict) and stored.get("design_hash") == summary.design_hash:
+        if not isinstance(stored, dict) or stored.get("design_hash") != summary.design_hash:
+            continue
+        if stored.get("image_hash", summary.image_hash) == summary.image_hash:
             figures |= {k: stored[k] for k in keys if isinstance(stored.get(k), int | float)}
     return figures
 

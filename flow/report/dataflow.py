@@ -7,6 +7,9 @@ import itertools
 from dataclasses import dataclass
 
 from nnef_fpga.flow.folder.summary import Summary
+from nnef_fpga.hw.plan import LayerPlan
+
+_NO_PLAN = LayerPlan()
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ def lay_out(summary: Summary) -> Layout:
         for name, layer in summary.layers.items()
         for source, fifo in zip(
             layer.inputs,
-            itertools.chain(summary.plan.layers[name].fifos, itertools.repeat(None)),
+            itertools.chain(summary.plan.layers.get(name, _NO_PLAN).fifos, itertools.repeat(None)),
             strict=False,
         )
     ]
@@ -45,5 +48,6 @@ def lay_out(summary: Summary) -> Layout:
         lane = next(n for n in lanes if not any((n, gap) in taken for gap in gaps))
         taken.update((lane, gap) for gap in gaps)
         edges.append(Edge(source, target, lane, depth))
-    cycles = max(summary.interval_cycles, *(layer.cycles for layer in summary.layers.values()))
+    cycles = max(1, *(layer.cycles for layer in summary.layers.values()))
+    cycles = cycles if summary.engine else max(cycles, summary.interval_cycles)
     return Layout(tuple(edges), max((edge.lane for edge in edges), default=0), cycles)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nnef_fpga.flow.figures import number, size
-from nnef_fpga.flow.folder.summary import Summary
+from nnef_fpga.flow.folder.summary import EngineSummary, Summary
 from nnef_fpga.hw.manifest import Manifest
 
 
@@ -28,21 +28,34 @@ def memories(summary: Summary, manifest: Manifest) -> list[MemoryMap]:
     return [
         _on_chip(summary, "bram36", "Block RAM", "BRAM36"),
         _on_chip(summary, "lutram", "LUT RAM", "LUTs"),
-        _ddr(summary, manifest),
+        _buffer(summary, summary.engine) if summary.engine else _ddr(summary, manifest),
     ]
 
 
 def _on_chip(summary: Summary, key: str, title: str, unit: str) -> MemoryMap:
     used, budget = getattr(summary.usage, key), getattr(summary.plan.budget, key)
-    whole = sum(getattr(layer.usage, key) for layer in summary.layers.values())
+    parts = [("shared engine", summary.engine.usage)] if summary.engine else []
+    parts += [(name, layer.usage) for name, layer in summary.layers.items()]
+    whole = sum(getattr(usage, key) for _, usage in parts)
     start, regions = 0.0, []
-    for name, layer in summary.layers.items():
-        if amount := getattr(layer.usage, key):
+    for name, usage in parts:
+        if amount := getattr(usage, key):
             regions.append(Region(name, start / whole, amount / whole, number(amount)))
             start += amount
     return MemoryMap(
         title, f"{number(used)} of {number(budget)} {unit} in the budget", tuple(regions)
     )
+
+
+def _buffer(summary: Summary, engine: EngineSummary) -> MemoryMap:
+    whole = engine.image_bytes + engine.scratch_bytes
+    image = engine.image_bytes / whole
+    regions = (
+        Region("program and weights", 0, image, size(engine.image_bytes)),
+        Region("tensors between layers", image, 1 - image, size(engine.scratch_bytes)),
+    )
+    caption = f"one buffer of {size(whole)}; {size(summary.ddr_bytes)} are moved a frame"
+    return MemoryMap("DDR", caption, regions[: 1 + bool(engine.scratch_bytes)])
 
 
 def _ddr(summary: Summary, manifest: Manifest) -> MemoryMap:

@@ -11,6 +11,7 @@ from nnef_fpga.hw.manifest import SHELL, TOP, Bus
 from nnef_fpga.hw.shell.transport import Transport
 
 _TRANSPORT = "nnef_transport"
+SHELL_MODULES = SHELL, _TRANSPORT
 _PREFIXES = {"control": "s_axi", "reads": "m_axi", "writes": "m_axi"}
 """The shell's name for each of the transport's buses to the processor."""
 _WEIGHTS = "m_axi_weights"
@@ -86,8 +87,7 @@ def describe_ports(shell: wiring.Component, bus: Bus, masters: Sequence[str]) ->
             ) * prefix.startswith("m_")
     shell.aclk.attrs.update(
         X_INTERFACE_INFO="xilinx.com:signal:clock:1.0 aclk CLK",
-        X_INTERFACE_PARAMETER=f"ASSOCIATED_BUSIF {':'.join(protocols)}, "
-        "ASSOCIATED_RESET aresetn",
+        X_INTERFACE_PARAMETER=f"ASSOCIATED_BUSIF {':'.join(protocols)}, ASSOCIATED_RESET aresetn",
     )
     shell.aresetn.attrs.update(
         X_INTERFACE_INFO="xilinx.com:signal:reset:1.0 aresetn RST",

@@ -29,7 +29,9 @@ _CONTIGUOUS = {
     "zynq-ultrascale+": (0x8_6000_0000, 512 << 20),
 }
 """Where buffers start, and how many bytes there are. Some lie above 4 GB on a 64-bit board."""
-_HP_CONTROLS = {port: (0xF800_8000 + 0x1000 * port, 0xF800_8014 + 0x1000 * port) for port in (0, 2)}
+_HP_CONTROLS = {
+    port: (0xF800_8000 + 0x1000 * port, 0xF800_8014 + 0x1000 * port) for port in range(4)
+}
 
 # As a boot image may leave them: the PLLs' multipliers, the divisors, and HP ports of 32 bits.
 _BOOT_REGISTERS = {
@@ -38,7 +40,7 @@ _BOOT_REGISTERS = {
         0xF8000108: 20 << 12,
         0xF8000120: 2 << 8,
         **dict.fromkeys(range(0xF8000170, 0xF80001B0, 0x10), 2 << 20 | 5 << 8),
-        **dict.fromkeys(_HP_CONTROLS[0] + _HP_CONTROLS[2], 1),
+        **{address: 1 for port in _HP_CONTROLS.values() for address in port},
     },
     "zynq-ultrascale+": {
         0xFD1A0020: 1 << 16 | 72 << 8,
@@ -112,7 +114,7 @@ class SimulatedBoard(pynq.Device):
             return
         offset = self._offset(address)
         if offset == _TRANSFER_CONTROL:
-            for port in (0, 2) if self._settings["streams_weights"] else (0,):
+            for port in self._settings["ports"]:
                 if any(self.system_registers.get(at, 0) & 1 for at in _HP_CONTROLS[port]):
                     raise RuntimeError(
                         f"HP{port} is 32 bits wide. A board would lose half the data."

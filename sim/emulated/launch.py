@@ -13,6 +13,7 @@ from pathlib import Path
 
 from nnef_fpga import boards
 from nnef_fpga.boards import driver
+from nnef_fpga.boards.driver.fabric import ports_used
 from nnef_fpga.boards.driver.files import read_metadata
 from nnef_fpga.boards.handoff import handoff
 from nnef_fpga.hw.manifest import Manifest
@@ -38,7 +39,10 @@ def emulate(
             f'{deploy}: incomplete or damaged. Run "nnef-fpga build" again.'
         ) from error
     programs = pynq_environment.require(progress)
-    library = verilator.shell_library(rtl, manifest, progress)
+    if "engine" in metadata:
+        library = verilator.engine_library(rtl, progress)
+    else:
+        library = verilator.shell_library(rtl, manifest, progress)
     try:
         Harness(library, rtl).close()
     except LoadError as error:
@@ -63,7 +67,8 @@ def emulate(
         settings = board | {name: str(path.absolute()) for name, path in paths.items()}
         settings |= {
             "design_hash": manifest.design_hash,
-            "streams_weights": manifest.streams_weights,
+            "ports": ports_used(metadata),
+            "ddr": board["ddr"] | {"shared": "engine" in metadata},
         }
         variables = pynq_environment.variables(programs) | {
             "PYTHONPATH": os.pathsep.join([scratch, str(deploy.absolute())]),

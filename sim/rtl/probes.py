@@ -34,6 +34,22 @@ class LayerProfile:
     fifos: tuple[FifoProfile, ...]
 
 
+@dataclass(frozen=True)
+class EngineProfile:
+    """A layer on a shared engine. Its cycles a frame include the waits before its instructions.
+
+    `array_use` is the share of the multipliers that work in them. The bytes are the program's.
+    """
+
+    cycles: int
+    array_use: float
+    read_bytes: int
+    written_bytes: int
+
+
+Profile = Mapping[str, LayerProfile | EngineProfile]
+
+
 class Probes:
     """`strips` is the number of the hardware's frames in one sample."""
 

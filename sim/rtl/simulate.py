@@ -17,7 +17,7 @@ from nnef_fpga.sim import tools
 from nnef_fpga.sim.checking.comparison import Comparison, Mismatch
 from nnef_fpga.sim.checking.expected import Expected
 from nnef_fpga.sim.rtl.harness import BEAT, Harness
-from nnef_fpga.sim.rtl.probes import LayerProfile, Probes
+from nnef_fpga.sim.rtl.probes import LayerProfile, Probes, Profile
 
 _CONTROL, _STATUS, _FRAMES, _WEIGHTS_ADDRESS = 0x04, 0x08, 0x0C, 0x30
 _START, _BUSY, _READ_ERROR = 1, 1, 4
@@ -36,7 +36,7 @@ class Measurement:
     first_mismatch: Mismatch | None
     interval_cycles: int
     latency_cycles: int
-    profile: Mapping[str, LayerProfile]
+    profile: Profile
 
 
 def measure(

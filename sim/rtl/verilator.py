@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -56,6 +56,12 @@ _HARNESS = Target(
     glue=_NATIVE / "design.cpp",
     link_flags=("-shared", "-Wl,--exclude-libs,ALL", "-Wl,-z,defs"),
 )
+_TRACING_HARNESS = replace(
+    _HARNESS,
+    verilator_flags=("--trace",),
+    runtime=(*_HARNESS.runtime, "verilated_vcd_c.cpp"),
+    glue_flags=("-DWAVES",),
+)
 
 
 def library(
@@ -79,10 +85,18 @@ def shell_library(
 
 
 def engine_library(
-    rtl: sources.Sources, progress: tools.Progress = tools.to_stderr, *, long_run: bool = True
+    rtl: sources.Sources,
+    progress: tools.Progress = tools.to_stderr,
+    *,
+    long_run: bool = True,
+    trace: bool = False,
 ) -> Path:
-    """The same for the shell of a shared engine. Without `long_run`, it compiles sooner."""
-    return compile_design(sources.verilog(rtl), SHELL, [], _HARNESS, progress, long_run=long_run)
+    """The same for the shell of a shared engine. Without `long_run`, it compiles sooner.
+
+    With `trace`, a harness writes `dump.vcd` beside its memory files.
+    """
+    target = _TRACING_HARNESS if trace else _HARNESS
+    return compile_design(sources.verilog(rtl), SHELL, [], target, progress, long_run=long_run)
 
 
 def _library(

@@ -51,8 +51,10 @@ def compile_network(
     homes, sizes = _homes(engine, lowered, groups)
     assembler = Assembler(engine, sizes)
     writer = Writer(engine, homes, assembler)
+    last_uses: dict[Tensor, int] = {}
     for placed in groups:
         writer.write(placed)
+        last_uses |= dict.fromkeys(placed.group.loaded, len(writer.owners))
     streams = {view.stream.name: view.stream for view in network.inputs}
     streams |= {layer.name: layer.output for layer in network.layers}
 
@@ -67,6 +69,12 @@ def compile_network(
         frame = Stream(tensor.name, tensor.height, tensor.width, tensor.channels, 0, 0)
         _port(engine, frame, tensor, homes[tensor], 0).pack(codes, constants)
     timeline = predict(engine, ddr, program._replace(fetches=assembler.passes), writer.works)
+    results = {o.output.name: o.output for o in lowered.operations if o.output.name in o.layers}
+    spills = {}
+    for name, tensor in results.items():
+        if name in streams and tensor in last_uses and homes[tensor].region == Region.IMAGE:
+            place = port(name, tensor)
+            spills[name] = replace(place, offset=scratch + place.offset), last_uses[tensor]
     return Compiled(
         engine=engine,
         image=_linked(writer.image, program).ljust(scratch, b"\0") + constants.tobytes(),
@@ -78,6 +86,7 @@ def compile_network(
         owners=tuple(writer.owners),
         layers=_profile(engine, network, groups, writer, timeline),
         latency_cycles=round(timeline.end),
+        spills=spills,
     )
 
 

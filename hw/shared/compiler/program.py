@@ -106,6 +106,8 @@ class Compiled:
     """`image` and then `scratch_bytes` more are one buffer in DDR. Ports have their streams' names.
 
     `owners` names the layer of each `Compute`, and `passes` has its fetches as if they were one.
+    `spills` are the streams that pass through the scratch: each one's place in the buffer, and the
+    count of `Compute`s after which that may be used again.
     """
 
     engine: Engine
@@ -118,6 +120,7 @@ class Compiled:
     owners: tuple[str, ...]
     layers: tuple[LayerProfile, ...]
     latency_cycles: int
+    spills: Mapping[str, tuple[Port, int]]
 
     @property
     def input_bytes(self) -> int:

@@ -4,6 +4,9 @@
 
 #include "Vtop.h"
 #include "verilated_syms.h"
+#ifdef WAVES
+#include "verilated_vcd_c.h"
+#endif
 
 namespace {
 
@@ -11,6 +14,10 @@ struct VerilatedDesign final : Design {
     VerilatedContext context;
     std::unique_ptr<Vtop> top;
     std::map<std::string, Signal> ports;
+#ifdef WAVES
+    VerilatedVcdC waves;
+    uint64_t time = 0;
+#endif
 
     explicit VerilatedDesign(int seed) {
         context.threads(1);
@@ -22,11 +29,21 @@ struct VerilatedDesign final : Design {
 #include "ports.inc"
 #undef IN
 #undef OUT
+#ifdef WAVES
+        context.traceEverOn(true);
+        top->trace(&waves, 99);
+        waves.open("dump.vcd");
+#endif
     }
 
     ~VerilatedDesign() override { Verilated::threadContextp(&context); }
 
-    void eval() override { top->eval(); }
+    void eval() override {
+        top->eval();
+#ifdef WAVES
+        waves.dump(time += 5);
+#endif
+    }
 
     Signal port(const std::string& name) override { return ports[name]; }
 
