@@ -9,6 +9,7 @@ from nnef_fpga.hw.engine.matmul import MatMulCircuit
 from nnef_fpga.hw.engine.matrix import MatrixCircuit
 from nnef_fpga.hw.engine.pool import PoolCircuit
 from nnef_fpga.hw.engine.thinning import thin_first
+from nnef_fpga.hw.engine.unrolled import conv_circuit
 from nnef_fpga.hw.movement.concat import ConcatCircuit
 from nnef_fpga.hw.movement.constant import ConstantCircuit, StateCircuit
 from nnef_fpga.hw.movement.recurrence import DelayCircuit, SteppedCircuit
@@ -41,7 +42,7 @@ def _stepped(layer: net.Stepped) -> Circuit[Any]:
 _CIRCUITS: Mapping[type[net.Layer], Callable[[Any], Circuit[Any]]] = {
     ports.Receive: ReceiveCircuit,
     ports.Send: SendCircuit,
-    net.Conv: MatrixCircuit,
+    net.Conv: conv_circuit,
     net.Depthwise: MatrixCircuit,
     net.MatMul: MatMulCircuit,
     net.Pool: PoolCircuit,
@@ -90,6 +91,7 @@ def circuits(network: net.IntegerNetwork) -> dict[str, Circuit[Any]]:
 
     Every layer but a `State` or a `Delay` comes after its inputs.
     """
+    network = ports.flat_at_the_port(network)
     layers = ports.receiving_layers(network)
     for layer in network.layers:
         layers += stages(layer)

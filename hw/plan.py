@@ -37,6 +37,8 @@ class Fold(Entry):
     """DSPs for the products of a matrix engine; the other products are built from LUTs."""
     adders: Literal["chains", "counters"] = "chains"
     """What sums the products that are in LUTs: carry chains alone, or also 6:3 counters."""
+    unrolled: bool = False
+    """Whether the weights are wired in as shifts and additions, for a whole pixel a cycle."""
     requantizer: Literal["dsp", "lut"] = "dsp"
     """What the layer's other multipliers are built from."""
     weights: Literal["lut", "bram", "ddr"] = "lut"

@@ -218,6 +218,8 @@ def _engine(design: SharedDesign) -> EngineSummary:
 
 def describe_fold(fold: Fold) -> str:
     """The parts of a fold that exceed 1, such as `pe 16, simd 9`, and `DDR` if weights stream."""
+    if fold.unrolled:
+        return "unrolled"
     counts = {
         name: getattr(fold, name) for name in ("pe", "simd", "taps", "pixels", "tile", "lanes")
     }

@@ -248,7 +248,8 @@ class Search:
             lags: dict[tuple[int, ...], float] = {}
             groups[name] = []
             for fold, option in options.items():
-                shape = (fold.lanes, fold.simd, fold.pe, fold.taps, fold.pixels, fold.tile)
+                sizes = fold.lanes, fold.simd, fold.pe, fold.taps, fold.pixels, fold.tile
+                shape = (*sizes, fold.unrolled)
                 if shape not in lags:
                     lags[shape] = lag_cycles(circuit.timing(fold))
                 groups[name].append(replace(option, lag_cycles=lags[shape]))

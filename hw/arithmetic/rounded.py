@@ -16,7 +16,13 @@ from nnef_fpga.quant import network as net
 from nnef_fpga.quant.accumulators import accumulator_bounds
 
 R = TypeVar(
-    "R", bound=net.Add | net.Multiply | net.PositionScale | net.GlobalPool | net.ChannelReduce
+    "R",
+    bound=net.Add
+    | net.Multiply
+    | net.PositionScale
+    | net.GlobalPool
+    | net.ChannelReduce
+    | net.Conv,
 )
 
 

@@ -5,7 +5,7 @@ docs/interface.md gives the wire format. Streams that only the ports have are na
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 
 import numpy as np
@@ -46,6 +46,23 @@ class Receive(PortLayer):
 @dataclass(frozen=True, eq=False)
 class Send(PortLayer):
     """The output is one pixel of the port's unsigned words, without the zeros that pad it."""
+
+
+def flat_at_the_port(network: IntegerNetwork) -> IntegerNetwork:
+    """If the only input is flattened at once, it is received flat.
+
+    The wire is the same. But a stream carries a pixel a cycle, which in a grey image is one code.
+    """
+    if len(network.inputs) != 1:
+        return network
+    (view,) = network.inputs
+    readers = [layer for layer in network.layers if view.stream in layer.inputs]
+    flattened = all(isinstance(each, Reshape) and each.output.pixels == 1 for each in readers)
+    if not flattened or any(output.stream == view.stream for output in network.outputs):
+        return network
+    flat = replace(view.stream, height=1, width=1, channels=codes_of(view.stream))
+    layers = (replace(each, inputs=(flat,)) if each in readers else each for each in network.layers)
+    return replace(network, inputs=(replace(view, stream=flat),), layers=tuple(layers))
 
 
 def receiving_layers(network: IntegerNetwork) -> list[Layer]:

@@ -71,6 +71,8 @@ class Expected:
         stream = self._streams.get(layout.name)
         if stream is None:
             return False
+        if self._is_flattened(layout):
+            return True
         kept = layout.kept or range(layout.channels)
         if (stream.height, stream.width) != (layout.height, layout.width) or (
             max(kept) >= stream.channels if layout.kept else len(kept) != stream.channels
@@ -84,10 +86,19 @@ class Expected:
     def pixels(self, layout: Beats, start: int, stop: int) -> Ints:
         """`[stop - start, channels]` of a stream, whose pixels are counted from the reset."""
         size = self._size * self.codec.frames_per_sample * layout.height * layout.width
+        flattened = self._is_flattened(layout)
+        channels = (layout if flattened else self._streams[layout.name]).channels
+        parts = self._parts(start, stop, size)
         codes = np.concatenate(
-            [batch.streams[layout.name][part] for batch, part in self._parts(start, stop, size)]
+            [batch.streams[layout.name].reshape(-1, channels)[part] for batch, part in parts]
         )
         return codes if layout.kept is None else codes[:, layout.kept]
+
+    def _is_flattened(self, layout: Beats) -> bool:
+        """Whether the hardware takes a frame of this input as one pixel."""
+        flat = layout.height, layout.width, layout.channels
+        inputs = (view.stream for view in self._network.inputs)
+        return any(x.name == layout.name and flat == (1, 1, x.pixels * x.channels) for x in inputs)
 
     def output(self, name: str, start: int, stop: int) -> Ints:
         """Samples of an output, in the model's layout."""
@@ -119,5 +130,5 @@ class Expected:
         if self._strip:
             cut = {v.name: self.codec.cut(to_frames(v, codes[v.name])) for v in network.inputs}
             streams = evaluate(self._strip, cut)
-        flat = {name: frames.reshape(-1, frames.shape[-1]) for name, frames in streams.items()}
-        return _Batch(flat, outputs)
+        whole = {name: np.ascontiguousarray(frames) for name, frames in streams.items()}
+        return _Batch(whole, outputs)

@@ -15,7 +15,7 @@ from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.hw.plan import Budget, Fold
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.network import GlobalPool, Stream
+from nnef_fpga.quant.network import GlobalPool, Reshape, Stream
 from nnef_fpga.sim.checking.beats import from_beats, to_beats
 
 FRAMES = 3
@@ -94,3 +94,13 @@ def test_a_tensor_too_wide_for_the_port_is_refused_by_name():
     tensor = Stream("sums", 1, 1, 1, 0, 2**32)
     with pytest.raises(InputError, match="sums needs 33 bits"):
         circuits(network_of([tensor], [tensor]))
+
+
+@pytest.mark.parametrize(
+    ("also_output", "pixels", "cycles"), [(False, 1, 4), (True, 1, 30), (False, 2, 30)]
+)
+def test_an_image_that_is_only_flattened_comes_at_the_ports_rate(also_output, pixels, cycles):
+    image, flat = Stream("x", 5, 6, 1, 0, 255), Stream("y", 1, pixels, 30 // pixels, 0, 255)
+    network = network_of([image], [flat, image][: 1 + also_output], [Reshape((image,), flat)])
+    receive = circuits(network)["x"]
+    assert min(map(receive.cycles, receive.folds(100))) == cycles
