@@ -32,6 +32,7 @@ from nnef_fpga.quant.network import Ints, Stream, bits_for
 _WIDE_PORT, _NARROW_PORT = 25, 18
 _LONGEST_CASCADE = 4
 _NARROWEST_PRODUCT = 9  # Yosys builds narrower ones from LUTs.
+_NARROWEST_PAIRED = 7  # A pair is always wide enough, but narrower ones save too few LUTs.
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ class Products:
         """As many as are useful. An odd channel out stays in LUTs."""
         narrow, wide = sorted((self.weight_bits, self.code_bits))
         fits = narrow <= _NARROW_PORT and wide <= _WIDE_PORT
-        if not fits or min(narrow + wide, self.sum_bits) < _NARROWEST_PRODUCT:
+        narrowest = _NARROWEST_PAIRED if self.packing else _NARROWEST_PRODUCT
+        if not fits or narrow + wide < narrowest or self.sum_bits < _NARROWEST_PRODUCT:
             return 0
         return self.channels // (1 + self.pairs_channels) * self.columns * self.dsps_a_slot
 

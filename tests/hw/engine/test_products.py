@@ -70,6 +70,8 @@ def test_counters_save_carry_chains():
 @pytest.mark.slow
 def test_yosys_counts_what_the_model_says():
     shapes = [products(3, 0), products(9, 9), products(13, 5), products(12, 6, counters=True)]
+    shapes.append(products(4, 4, weights=(-7, 7), codes=(0, 15)))
+    assert shapes[-1].dsps == 4
     counts = count(emit(SideBySide([ProductArray(shape) for shape in shapes]), "top"), "top")
     assert counts.dsp == sum(shape.dsps for shape in shapes)
     for key in ("lut", "lut_sites", "carry4"):
