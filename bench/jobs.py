@@ -144,6 +144,18 @@ def all_jobs() -> list[Job]:
             _COUNTED,
             limits={"interval_cycles": 200_000, "dsp": 60, "lut": 15_000},
         ),
+        Job(
+            "perceptron-kv260",
+            "variants",
+            networks.Perceptron((16, 64, 32, 32, 5)),
+            steps=_COUNTED,
+            board="kv260",
+            limits={"interval_cycles": 2, "latency_cycles": 40},
+        ),
+        Job(
+            "tfc-2w2a", "variants", ZOO / "tfc-2w2a" / "model.onnx", limits={"interval_cycles": 98}
+        ),
+        Job("resnet8-4-bits", "variants", networks.Narrowed(MLPERF / "resnet8", 4), steps=_COUNTED),
         Job("kws-unoptimized", "variants", MLPERF / "kws-unoptimized"),
         Job("two-outputs", "variants", networks.TWO_OUTPUTS),
         _routed("resnet8"),
@@ -257,10 +269,16 @@ def all_jobs() -> list[Job]:
         _hls(MLPERF / "ad"),
         *(_hls(case) for case in cases if case.parent.name == "core"),
     ]
-    return [job for job in jobs if not isinstance(job.model, Path) or job.model.exists()]
+    sources = (getattr(job.model, "model", job.model) for job in jobs)
+    pairs = zip(jobs, sources, strict=True)
+    return [job for job, source in pairs if not isinstance(source, Path) or source.exists()]
 
 
-SLOWDOWNS = {"kws-unoptimized": ("kws", 1.05), "wide-image-strips": ("wide-image", 1.15)}
+SLOWDOWNS = {
+    "kws-unoptimized": ("kws", 1.05),
+    "wide-image-strips": ("wide-image", 1.15),
+    "resnet8-4-bits": ("resnet8", 0.5),
+}
 """A job's interval may be at most so many times another's."""
 
 LOGIC_GROWTH = {"recurrent/lstm-1000": ("recurrent/lstm-10", 1.1)}

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from nnef_fpga.flow import quantize
+from nnef_fpga.flow import nnef, quantize
 from nnef_fpga.flow.files import write_files
 from nnef_fpga.flow.inputs import save_arrays
 from nnef_fpga.flow.nnef.files import dat
@@ -58,12 +58,8 @@ class Quantized:
         random, filters = np.random.default_rng(0), self.network.filters
         scales = dict.fromkeys(["image", *re.findall(r"(\w+) =", self.network.body)], 0.25)
         scales |= {"image": 0.1} | dict.fromkeys(filters, 2**-9)
-        formats = "".join(
-            f'"{name}": zero_point_linear_quantize(zero_point = 0, scale = {scale}, bits = 8, '
-            "signed = true, symmetric = false);\n"
-            for name, scale in scales.items()
-        )
-        files: dict[str, bytes | str] = {"graph.nnef": self.network.text(), "graph.quant": formats}
+        files: dict[str, bytes | str] = {"graph.nnef": self.network.text()}
+        files["graph.quant"] = _int8_formats(scales)
         for name, channels in filters.items():
             weights = random.integers(-127, 128, (*channels, 3, 3), np.int8)
             files[f"{name}.dat"] = dat.encode(weights, codes=True)
@@ -106,7 +102,63 @@ class Lstm:
         save_arrays(folder / "input.npz", {"x": sequences[:2]})
 
 
-Made = Network | Quantized | Structure | Lstm
+@dataclass(frozen=True)
+class Perceptron:
+    """Dense int8 layers with ReLUs between, power-of-two scales and no zero points."""
+
+    sizes: tuple[int, ...]
+
+    def write(self, folder: Path) -> None:
+        random, last = np.random.default_rng(0), len(self.sizes) - 1
+        lines = [f"x0 = external<scalar>(shape = [1, {self.sizes[0]}]);"]
+        files: dict[str, bytes | str] = {}
+        scales = {"x0": 2**-5}
+        for n, (inputs, outputs) in enumerate(pairwise(self.sizes), 1):
+            weights = random.integers(-127, 128, (outputs, inputs), np.int8)
+            files[f"w{n}.dat"] = dat.encode(weights, codes=True)
+            lines.append(f"w{n} = variable<scalar>(shape = {[outputs, inputs]}, label = 'w{n}');")
+            lines.append(f"s{n} = linear(x{n - 1}, w{n});")
+            lines.append(f"x{n} = {'copy' if n == last else 'relu'}(s{n});")
+            scales |= {f"w{n}": 2.0 ** -(6 + inputs.bit_length() // 2), f"x{n}": 2**-5}
+        body = "\n".join(lines)
+        files["graph.nnef"] = f"version 1.0;\ngraph made(x0) -> (x{last})\n{{\n{body}\n}}\n"
+        write_files(folder, files | {"graph.quant": _int8_formats(scales)})
+        codes = random.integers(-128, 128, (64, self.sizes[0]), np.int8)
+        save_arrays(folder / "input.npz", {"x0": codes})
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    """The shapes of a model in NNEF, with random weights, and all codes of `bits`."""
+
+    model: Path
+    bits: int
+
+    def write(self, folder: Path) -> None:
+        random, graph = np.random.default_rng(0), nnef.read(self.model, data=False)
+        text = (self.model / "graph.nnef").read_text()
+        files: dict[str, bytes | str] = {"graph.nnef": text}
+        for name in re.findall(r"label = '(\w+)'", text):
+            shape = graph.tensors[name].shape
+            weights = random.uniform(-1, 1, shape) * (6 / np.prod(shape[1:])) ** 0.5
+            files[f"{name}.dat"] = dat.encode(weights.astype(np.float32))
+        (image,) = graph.inputs
+        images = random.uniform(-1, 1, (8, *graph.tensors[image].shape[1:]))
+        with tempfile.TemporaryDirectory() as scratch:
+            write_files(scratch, files)
+            quantize(scratch, images, folder, bits=self.bits)
+        save_arrays(folder / "input.npz", {image: images[:2]})
+
+
+Made = Network | Quantized | Structure | Lstm | Perceptron | Narrowed
+
+
+def _int8_formats(scales: dict[str, float]) -> str:
+    return "".join(
+        f'"{name}": zero_point_linear_quantize(zero_point = 0, scale = {scale}, bits = 8, '
+        "signed = true, symmetric = false);\n"
+        for name, scale in scales.items()
+    )
 
 
 def chain(length: int) -> Quantized:
