@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from bench import networks
+from bench import deep, networks
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -38,6 +38,8 @@ class Job:
     limits: dict[str, float] = field(default_factory=dict)
     floors: dict[str, float] = field(default_factory=dict)
     calibration: Path | None = None
+    samples: int | None = None
+    """How many of the model's samples to simulate; by default all."""
 
     @property
     def folder_name(self) -> str:
@@ -72,6 +74,42 @@ def _open(name: str, model: Path, interval: int, *steps: str, fps: int = 0) -> J
         limits={"predicted_interval_cycles": interval}
         | {"bitstream_seconds": 45 * 60, "bitstream_megabytes": 6000},
         floors={"routed_fmax_mhz": 100},
+    )
+
+
+_DEEP_LATENCIES = {
+    "pynq-z2": (1.6e6, 4.5e6, 12e6, 7e6),
+    "kv260": (0.85e6, 1.1e6, 2.6e6, 2e6),
+}
+"""Of the networks in `DPU_NETWORKS`. On the KV260 at 250 MHz, these pass the DPU's speed."""
+DPU_NETWORKS = "mobilenet-v2", "resnet-18", "resnet-50", "yolov3-tiny"
+_DEEP_TOOLS = {"build_seconds": 120, "build_megabytes": 2000, "latency_error": 0.05}
+
+
+def _deep(name: str, board: str, latency: float) -> Job:
+    return Job(
+        f"deep/{name}-{board}",
+        "deep",
+        deep.NETWORKS[name],
+        ("--clock", "250") * (board == "kv260"),
+        _COUNTED,
+        board,
+        {"latency_cycles": latency, "logic_delay_ns": 4.0, "simulate_seconds": 1200, **_DEEP_TOOLS},
+    )
+
+
+def _deep_file(folder: Path) -> Job:
+    """A TFLite file that only a shared engine fits, with its case's outputs."""
+    described = folder / "case.json"
+    case = json.loads(described.read_text()) if described.exists() else {}
+    return Job(
+        f"shared/{folder.name}",
+        "shared",
+        folder / "model.tflite",
+        ("--until", ",".join(case["until"])) if case.get("until") else (),
+        limits=_DEEP_TOOLS,
+        floors={"signal_to_error_db": min(case.get("least_db", {"": 0}).values())},
+        samples=1,
     )
 
 
@@ -180,20 +218,28 @@ def all_jobs() -> list[Job]:
             tiled,
             limits={"interval_cycles": 240_000},
         ),
+        *(
+            _deep(name, board, latency)
+            for board, latencies in _DEEP_LATENCIES.items()
+            for name, latency in zip(DPU_NETWORKS, latencies, strict=True)
+        ),
+        *(_deep_file(ZOO / name) for name in ("mobilenet-v2", "posenet", "deeplab")),
+        Job("shared/chain-200", "shared", deep.NETWORKS["chain-200"], limits=_DEEP_TOOLS),
         Job(
+            "shared/resnet18",
+            "shared",
             "resnet18",
-            "tiled",
-            "resnet18",
-            steps=("build", "agreement", "simulate", "synth"),
-            limits={"interval_cycles": 10e6, "build_seconds": 300, "build_megabytes": 4000},
+            steps=("build", "agreement", "simulate"),
+            limits={"latency_cycles": 4.5e6, **_DEEP_TOOLS},
             floors={"float_same_top_class": 0.95},
+            samples=1,
         ),
         Job("wide-image", "tiled", networks.WIDE_IMAGE),
         Job(
             "wide-image-strips",
             "tiled",
             networks.WIDE_IMAGE,
-            ("--budget", "bram=30"),
+            ("--architecture", "layers", "--budget", "bram=30"),
             _COUNTED,
             floors={"strips": 2},
         ),
@@ -201,7 +247,7 @@ def all_jobs() -> list[Job]:
             "stride-and-skip-strips",
             "tiled",
             networks.STRIDE_AND_SKIP,
-            ("--budget", "dsp=32,bram=10,lut=12000"),
+            ("--architecture", "layers", "--budget", "dsp=32,bram=10,lut=12000"),
             (*_QUICK, "emulate"),
             floors={"strips": 2},
         ),

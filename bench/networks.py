@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from bench.seeded import Seeded
 from nnef_fpga.flow import nnef, quantize
 from nnef_fpga.flow.files import write_files
 from nnef_fpga.flow.inputs import save_arrays
@@ -150,7 +151,7 @@ class Narrowed:
         save_arrays(folder / "input.npz", {image: images[:2]})
 
 
-Made = Network | Quantized | Structure | Lstm | Perceptron | Narrowed
+Made = Network | Quantized | Structure | Lstm | Perceptron | Narrowed | Seeded
 
 
 def _int8_formats(scales: dict[str, float]) -> str:

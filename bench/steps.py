@@ -23,6 +23,7 @@ from nnef_fpga.flow import run
 from nnef_fpga.flow.folder import implementation
 from nnef_fpga.flow.folder.deploy import masters
 from nnef_fpga.flow.folder.opened import open_folder
+from nnef_fpga.flow.inputs import save_arrays
 from nnef_fpga.quant.calibrate.comparison import decibels
 from nnef_fpga.sim.bitstream.gates import replace_rtl
 from nnef_fpga.sim.bitstream.implement import with_processor
@@ -102,6 +103,7 @@ def build(bench: Bench) -> Figures:
     keys = "interval_cycles", "latency_cycles", "lut", "lut_sites", "carry4", "dsp", "bram36"
     figures = {f"predicted_{key}": result[key] for key in keys}
     figures |= {key: result[key] for key in ("design_hash", "clock_mhz", "ddr_bytes", "strips")}
+    figures["architecture"] = result["architecture"]
     figures["macs"] = result["strips"] * sum(each["macs"] for each in result["layers"].values())
     figures["may_differ"] = bool(result["notes"])
     return figures | {"build_seconds": result["seconds"], "build_megabytes": result["megabytes"]}
@@ -130,7 +132,7 @@ def simulate(bench: Bench) -> Figures:
     with tempfile.TemporaryDirectory() as cache:
         (cache_dir() / "tools").mkdir(parents=True, exist_ok=True)
         Path(cache, "tools").symlink_to(cache_dir() / "tools")
-        timed = bench.job.group not in ("conformance", "exporters", "sources")
+        timed = bench.job.group not in ("conformance", "exporters", "sources", "shared")
         environment = {"NNEF_FPGA_CACHE": cache} if timed else {}
         result = _simulate(bench, bench.built, environment=environment)
     figures = {key: result[key] for key in ("frames", "interval_cycles", "latency_cycles")}
@@ -278,7 +280,11 @@ def _build(bench: Bench, folder: Path, *more: str) -> Figures:
 def _simulate(
     bench: Bench, folder: Path, *more: str, environment: Mapping[str, str] | None = None
 ) -> Figures:
-    options = "--input", bench.inputs, "-o", bench.work / "outputs.npz", *["--codes"] * bench.codes
+    samples = bench.inputs
+    if count := bench.job.samples:
+        samples = bench.work / "samples.npz"
+        save_arrays(samples, {name: x[:count] for name, x in _arrays(bench.inputs).items()})
+    options = "--input", samples, "-o", bench.work / "outputs.npz", *["--codes"] * bench.codes
     return _command("simulate", folder, "--json", *options, *more, environment=environment)
 
 
@@ -288,10 +294,14 @@ def _verdict(bench: Bench, simulation: Figures, prefix: str = "") -> Figures:
     if (path := bench.inputs.with_name("expected.npz")).exists():
         expected, outputs = _arrays(path), _arrays(bench.work / "outputs.npz")
         found = np.concatenate([x.reshape(len(x), -1) for x in outputs.values()], 1).astype(float)
-        wanted = np.concatenate([expected[name].reshape(len(found), -1) for name in outputs], 1)
+        wanted = np.concatenate(
+            [expected[name][: len(found)].reshape(len(found), -1) for name in outputs], 1
+        )
         if wanted.dtype.kind in "iu":
             figures["codes_off"] = int(np.abs(found - wanted).max())
-        elif bench.job.group != "sources" and all(expected[name].ndim == 2 for name in outputs):
+        elif bench.job.group not in ("sources", "shared") and all(
+            expected[name].ndim == 2 for name in outputs
+        ):
             figures["same_top_class"] = float(np.mean(found.argmax(1) == wanted.argmax(1)))
         else:
             error = np.square(found - wanted).sum()

@@ -45,6 +45,8 @@ def inspect(
                 "macs": survey.macs,
                 "weight_bytes": survey.weight_bytes,
                 "rough_interval_cycles": found.interval_cycles,
+                "rough_cycles": found.speed.cycles,
+                "likely_architecture": found.speed.likely,
                 "unsupported": found.unsupported,
                 "until": survey.until,
                 "format_problems": found.format_problems,
@@ -71,9 +73,10 @@ def inspect(
                 say(f"{kind} {name}: {_shape(extents)}")
         say(f"{survey.macs:,} MACs a frame, {size(survey.weight_bytes)} of weights.")
         fps = found.board.clock_mhz * 1e6 / found.interval_cycles
+        way = "on a shared engine" if found.speed.likely == "shared" else "with one block a layer"
         say(
             f"On {found.board.name}, roughly {found.interval_cycles:,} cycles a frame "
-            f"({number(fps)} frames a second); build gives the exact figure."
+            f"({number(fps)} frames a second) {way}; build gives the exact figure."
         )
     terminal.notes([*found.notes, *found.format_problems])
     several = survey.until and found.unsupported[1:]

@@ -1,6 +1,5 @@
 """`inspect`: can this model run, and about how fast? It needs no `.dat` file."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,25 +8,27 @@ from nnef_fpga.flow import readers
 from nnef_fpga.flow.arguments import checked
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.folder.opened import model_path
+from nnef_fpga.flow.rough import Rough, rough
 from nnef_fpga.flow.target import find_board
 from nnef_fpga.quant.graph import Shape
 from nnef_fpga.quant.lower import Survey, survey
 
-_PRODUCTS_A_DSP = 2
-_PORT_BYTES = 8
-
 
 @dataclass(frozen=True)
 class Inspection:
-    """`interval_cycles` is a rough figure for `board`: the MACs over its DSPs, or its ports."""
+    """`speed` is rough, for `board`: cycles a frame of each architecture, and the likely one."""
 
     name: str
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
     survey: Survey
     board: Board
-    interval_cycles: int
+    speed: Rough
     notes: tuple[str, ...]
+
+    @property
+    def interval_cycles(self) -> int:
+        return self.speed.cycles[self.speed.likely]
 
     @property
     def unsupported(self) -> list[str]:
@@ -64,9 +65,5 @@ def inspect(
         {name: graph.tensors[name].shape for name in names}
         for names in (graph.inputs, graph.outputs)
     )
-    cycles = max(
-        found.macs / max(target.budget.dsp * _PRODUCTS_A_DSP, 1),
-        *(sum(map(math.prod, port.values())) / _PORT_BYTES for port in (inputs, outputs)),
-    )
-    interval, notes = max(math.ceil(cycles), 1), readers.state_notes(graph)
-    return Inspection(graph.name, inputs, outputs, found, target, interval, notes)
+    speed, notes = rough(graph, found, target), readers.state_notes(graph)
+    return Inspection(graph.name, inputs, outputs, found, target, speed, notes)

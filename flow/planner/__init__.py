@@ -20,6 +20,7 @@ from nnef_fpga.flow.planner.options import Catalogue, remembering
 from nnef_fpga.flow.planner.program import size
 from nnef_fpga.flow.planner.recurrent import search_for
 from nnef_fpga.flow.planner.search import SLOWEST_CYCLES, Fit, Search
+from nnef_fpga.flow.rough import on_chip_bytes
 from nnef_fpga.hw.block import Circuits, Resources
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.design import Design
@@ -31,7 +32,6 @@ from nnef_fpga.quant.prune import prune
 from nnef_fpga.quant.strips import Strips, cut, widths
 
 _LOGIC_SHARE = 0.95  # The rest of the budget covers the error of the cost models.
-_BRAM36_BYTES = 4096
 _WORTH_STRIPS = 0.97  # Of the interval without them, or with `fps` of the size.
 _STRIPS_EFFORT = 0.3  # In trading tiles, since several widths are tried.
 
@@ -208,11 +208,6 @@ def _searched(
         f"The fastest design that fits gives {clock_mhz * 1e6 / fastest.interval_cycles:,.1f} "
         "frames a second. Ask for less with --fps, or raise --clock or --budget."
     )
-
-
-def on_chip_bytes(budget: Budget) -> int:
-    """What blocks can hold of weights and pixels."""
-    return budget.bram36 * _BRAM36_BYTES + min(budget.lut, budget.lutram) * 4
 
 
 def _strip_widths(network: IntegerNetwork) -> Iterator[int]:

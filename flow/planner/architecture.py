@@ -7,11 +7,12 @@ from typing import Literal
 from nnef_fpga.flow import planner
 from nnef_fpga.flow.planner import shared
 from nnef_fpga.flow.planner.search import SLOWEST_CYCLES
+from nnef_fpga.flow.rough import is_deep
 from nnef_fpga.flow.target import Target
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.mixed.design import SharedDesign
 from nnef_fpga.hw.mixed.split import products, weight_count
-from nnef_fpga.hw.plan import Architecture, Budget, Plan
+from nnef_fpga.hw.plan import Architecture, Plan
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork
 
@@ -19,17 +20,6 @@ Choice = Literal["auto", Architecture]
 
 _LATENCY_RATIO = 4
 """An engine with the longer interval still wins if its latency is so many times shorter."""
-_DEEP_WEIGHT_BYTES = 1_500_000
-_DEEP_USES = 8
-
-
-def is_deep(macs: int, weight_bytes: int, budget: Budget) -> bool:
-    """Whether blocks would stream most weights, and each many times a frame.
-
-    An engine reads them about once, and a search for such blocks takes minutes.
-    """
-    heavy = weight_bytes > max(2 * planner.on_chip_bytes(budget), _DEEP_WEIGHT_BYTES)
-    return heavy and macs > _DEEP_USES * weight_bytes
 
 
 def plan_design(

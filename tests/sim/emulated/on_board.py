@@ -289,6 +289,22 @@ def state_is_lost_in_an_error():
     check(accelerator)
 
 
+def a_retrained_model_runs_on_the_same_bitstream():
+    """`../../retrained` is a build with `--reuse`, and has its own samples and codes."""
+    other = Path("../../retrained")
+    with Accelerator(other / "deploy") as accelerator:
+        codes = accelerator.predict(np.load(other / "x.npy"), codes=True)
+    assert (codes == np.load(other / "y.npy")).all()
+    check(Accelerator("."))
+
+
+def an_engine_takes_its_frames_in_turn():
+    accelerator = Accelerator(".")
+    speed, predicted = accelerator.benchmark(2), accelerator.metadata["latency_cycles"]
+    for cycles in (speed.interval_cycles, speed.latency_cycles, speed.shell_latency_cycles):
+        assert abs(cycles - predicted) <= 0.05 * predicted, (speed, predicted)
+
+
 def outcome(scenario):
     try:
         globals()[scenario]()
