@@ -22,6 +22,10 @@ _LATENCY_RATIO = 4
 """An engine with the longer interval still wins if its latency is so many times shorter."""
 
 
+class _TooSlow(InputError):
+    """An engine runs the model, but not at the rate that is asked."""
+
+
 def plan_design(
     network: IntegerNetwork,
     target: Target,
@@ -53,8 +57,8 @@ def plan_design(
     if given or architecture != "auto":
         return engine() if architecture == "shared" else blocks()
     if is_deep(products(network), weight_count(network), target.budget):
-        return _first_that_fits(engine, blocks)
-    found = _first_that_fits(blocks, engine)
+        return _either(engine, blocks)
+    found = _either(blocks, engine)
     if isinstance(found, SharedDesign) or fps is not None:
         return found
     to_beat = max(found.estimate.interval_cycles, found.estimate.latency_cycles / _LATENCY_RATIO)
@@ -77,17 +81,23 @@ def _engine(
         if design.estimate.interval_cycles <= cycles:
             return design
     rate = target.clock_mhz * 1e6 / design.estimate.interval_cycles
-    raise InputError(
+    raise _TooSlow(
         f"The fastest shared engine that fits gives {rate:,.1f} frames a second. "
         "Ask for less with --fps, or raise --clock or --budget."
     )
 
 
-def _first_that_fits(*ways: Callable[[], Design | SharedDesign]) -> Design | SharedDesign:
-    refusals = []
-    for way in ways:
+def _either(
+    first: Callable[[], Design | SharedDesign], second: Callable[[], Design | SharedDesign]
+) -> Design | SharedDesign:
+    """Where a deep model's engine is only too slow, its blocks are not worth their search."""
+    try:
+        return first()
+    except _TooSlow:
+        raise
+    except InputError as refusal:
         try:
-            return way()
-        except InputError as error:
-            refusals.append(str(error).removesuffix(shared.TRY_LAYERS))
-    raise InputError("\n".join(refusals))
+            return second()
+        except InputError as other:
+            reasons = (str(each).removesuffix(shared.TRY_LAYERS) for each in (refusal, other))
+            raise InputError("\n".join(reasons)) from None

@@ -23,7 +23,7 @@ from nnef_fpga.hw.shell.transport import transport_resources
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork
 
-TRY_LAYERS = " Build the model with --architecture layers."
+TRY_LAYERS = " One block a layer may take it: pass --architecture layers."
 
 _PORT_BYTES = {"zynq-7000": 8, "zynq-ultrascale+": 16}
 _WIDEST_WORD_BYTES = 32
@@ -167,7 +167,9 @@ def _split(network: IntegerNetwork, lacking: dict[str, str]) -> Split:
     """A tail is for a model's last steps. It may not take most of the work."""
     parts = split(network, lacking)
     if parts is None or (parts.tail and products(parts.tail) > products(parts.body)):
-        raise InputError(_named(network, lacking, "A") + TRY_LAYERS)
+        wide = any(layer.output.bits > 8 and layer.name in lacking for layer in network.layers)
+        advice = ' For 8 bits throughout, run "nnef-fpga quantize" with --bits 8.' * wide
+        raise InputError(_named(network, lacking, "A") + advice + TRY_LAYERS)
     return parts
 
 
