@@ -25,6 +25,7 @@ _ARGUMENTS = ops.zero_point(2.0**-9, 0, 2, 0, 13, signed=True)
 """Of a sigmoid or a tanh. The kernel's three further bits would make each table eight times as
 large, and move a gate by at most a tenth of a step of the 8-bit output."""
 _GATES = ops.zero_point(2.0**-15, 0, 2, 0, 16, signed=True)
+_NORM_EPSILON = 1e-8
 
 # The inputs of an LSTM. Those of its gates follow each other: input, forget, cell, output.
 _FROM_INPUT, _FROM_HIDDEN, _PEEPHOLES, _BIASES = 1, 5, 9, 12
@@ -117,10 +118,11 @@ class _Lstm:
     """One layer's cell."""
 
     def __init__(self, call: Call, options: Any) -> None:
-        if any(call.optional(_NORMS + gate) is not None for gate in range(4)):
-            raise Unsupported("it has layer normalization")
         self._call, self._options = call, options
         self.integer = tensors.is_quantized(call.declared(0))
+        self._normalized = call.optional(_NORMS + 1) is not None
+        if self.integer and self._normalized:
+            raise Unsupported("it has layer normalization in integers. Export it in float")
         if self.integer and len(call.operator.intermediates) != 5:
             raise Unsupported("of its integer kernels, only that with 16-bit gates is read")
         # Without an input gate of its own, a cell takes in as much as it forgets.
@@ -130,25 +132,34 @@ class _Lstm:
         self, items: list[Operand], state: list[Operand]
     ) -> tuple[list[Operand], list[Operand]]:
         call, f, (hidden, cell) = self._call, self._call.apply, state
-        sums = {
-            n: f(
-                "add",
-                self._inner(_dense(call, items[0], _FROM_INPUT + n, _BIASES + n), _GATE_SUMS),
-                self._inner(_dense(call, hidden, _FROM_HIDDEN + n), _TERMS),
-            )
-            for n in self.gates
-        }
-        forget = self._gate(sums[1], cell, _PEEPHOLES + 1)
-        take = self._gate(sums[0], cell, _PEEPHOLES) if 0 in sums else f("sub", 1.0, forget)
-        new = self._squashed(sums[2])
+        sums = {gate: self._products(gate, items[0], hidden) for gate in self.gates}
+        forget = self._gate(1, sums[1], cell)
+        take = self._gate(0, sums[0], cell) if 0 in sums else f("sub", 1.0, forget)
+        new = self._squashed(self._norm(2, sums[2]))
         kept, added = (
             self._inner(f("mul", *pair), _format(call.declared(_CELL)))
             for pair in ((forget, cell), (take, new))
         )
         cell = self._state(f("add", kept, added), self._options.CellClip(), _CELL)
-        hidden = f("mul", self._gate(sums[3], cell, _PEEPHOLES + 2), self._squashed(cell))
+        hidden = f("mul", self._gate(3, sums[3], cell), self._squashed(cell))
         hidden = self._projected(hidden)
         return [hidden], [hidden, cell]
+
+    def _products(self, gate: int, x: Operand, hidden: Operand) -> Operand:
+        call, bias = self._call, None if self._normalized else _BIASES + gate
+        from_input = self._inner(_dense(call, x, _FROM_INPUT + gate, bias), _GATE_SUMS)
+        from_hidden = self._inner(_dense(call, hidden, _FROM_HIDDEN + gate), _TERMS)
+        return call.apply("add", from_input, from_hidden)
+
+    def _norm(self, gate: int, sums: Operand) -> Operand:
+        """With layer normalization, the bias comes after that."""
+        if not self._normalized:
+            return sums
+        call, f = self._call, self._call.apply
+        centred = f("sub", sums, ops.reduce(call.b, "mean", sums, [-1]))
+        variance = ops.reduce(call.b, "mean", f("mul", centred, centred), [-1])
+        standard = f("mul", centred, f("pow", f("add", variance, _NORM_EPSILON), -0.5))
+        return f("add", f("mul", standard, call[_NORMS + gate]), call[_BIASES + gate])
 
     def _projected(self, hidden: Operand) -> Operand:
         call = self._call
@@ -164,12 +175,13 @@ class _Lstm:
     def _inner(self, x: Operand, format: Format | None) -> Operand:
         return _rounded(self._call, x, format if self.integer else None)
 
-    def _gate(self, sums: Operand, cell: Operand, peephole: int) -> Operand:
-        call = self._call
+    def _gate(self, gate: int, sums: Operand, cell: Operand) -> Operand:
+        call, peephole = self._call, _PEEPHOLES + min(gate, 2)
         if call.optional(peephole) is not None:
             seen = self._inner(call.apply("mul", cell, call[peephole]), _GATE_SUMS)
             sums = call.apply("add", sums, seen)
-        return self._inner(call.apply("sigmoid", self._inner(sums, _ARGUMENTS)), _GATES)
+        argument = self._inner(self._norm(gate, sums), _ARGUMENTS)
+        return self._inner(call.apply("sigmoid", argument), _GATES)
 
     def _squashed(self, x: Operand) -> Operand:
         if self.integer:

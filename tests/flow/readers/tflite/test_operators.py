@@ -332,6 +332,12 @@ recurrent(
     **SEQUENCE,
 )
 recurrent(
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    (1, 3, 4),
+    [*lstm(peepholes=True), *(reals(3) for _ in range(4))],
+    **SEQUENCE,
+)
+recurrent(
     "BIDIRECTIONAL_SEQUENCE_RNN",
     (1, 5, 4),
     [*RNN, reals(2, 4), reals(2, 2), reals(2), (1, 2), -1, -1, -1],
