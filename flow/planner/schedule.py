@@ -183,7 +183,7 @@ class _SingleFrame:
         for edge, span, sent in zip(edges, timing.inputs, given, strict=False):
             sent = sent or _Passage(*[np.full(len(span.first), _LONG_AGO)] * 2)
             # An edge's own latency matters only where a loop multiplies it.
-            sent = sent.later(edge.latency_cycles if flow.states else 1)
+            sent = _through(sent, edge) if flow.states else sent.later(1)
             arrivals.append(_written(sent, edge, None) if timing.stored else sent)
         cycles = timing.step_cycles.astype(np.float64) * flow.stretch[name]
         start, end = _earliest(timing, arrivals, None)
@@ -295,6 +295,13 @@ def _hold(start: Times, steps: Times) -> None:
     """Keeps a cell's state from starting before `steps`. It works one step more than there are."""
     firsts = start[:: len(start) // (len(steps) + 1)][:-1]
     np.maximum(firsts, steps, out=firsts)
+
+
+def _through(sent: _Passage, edge: Edge) -> _Passage:
+    """When pixels leave an empty edge. A last beat that is cut into several ends later."""
+    before_last = (beats(edge.tensor, edge.lanes_in) - 1) * edge.lanes_in
+    pieces = beats(edge.tensor, edge.lanes_out) - before_last // edge.lanes_out
+    return _Passage(sent.first, sent.last + pieces - 1).later(edge.latency_cycles)
 
 
 def _written(arrival: _Passage, edge: Edge, interval: int | None) -> _Passage:
