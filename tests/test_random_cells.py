@@ -42,4 +42,4 @@ def check_cell(folder, kind, seed):
 @pytest.mark.parametrize(("kind", "seed"), [("LSTM", 2), ("context", 4)])
 def test_a_cell_with_any_folds_is_exact_at_its_predicted_rate(tmp_path, kind, seed):
     predicted, simulated = check_cell(tmp_path, kind, seed)
-    assert simulated.interval_cycles == pytest.approx(predicted.interval_cycles, rel=0.05)
+    assert simulated.interval_cycles == pytest.approx(predicted.interval_cycles, rel=0.02)

@@ -34,7 +34,11 @@ FAMILIES = (
     ("Layers", layers.RULES, "Filters are constant. Resizes take any ratio."),
     ("Arithmetic", arithmetic.RULES, "`REDUCE_PROD` only of constants and shapes."),
     ("Layout", layout.RULES, "Shapes, axes and indices are constant, or computed from shapes."),
-    ("State", recurrent.RULES, "One cell serves all steps. Layer normalization only in a float LSTM."),
+    (
+        "State",
+        recurrent.RULES,
+        "One cell serves all steps. Layer normalization only in a float LSTM.",
+    ),
     ("Subgraphs", _CALLS, "Inlined. Conditions must not depend on the data."),
 )
 """For the manual: each family's title, operators and limits."""
