@@ -13,7 +13,7 @@ _PRODUCTS_A_DSP = 2
 _PORT_BYTES = 8
 _LAYERS_IN_LUTS = 0.5
 """Blocks also multiply in LUTs, which can bring their cycles down to this share."""
-_DEEP_WEIGHT_BYTES = 1_500_000
+_HEAVY_BYTES, _MANY_LAYERS, _LEAST_BLOCK_SITES = 600_000, 25, 250
 _DEEP_USES = 8
 
 _TAPS = 3
@@ -41,13 +41,15 @@ def on_chip_bytes(budget: Budget) -> int:
     return budget.bram36 * _BRAM36_BYTES + min(budget.lut, budget.lutram) * 4
 
 
-def is_deep(macs: int, weight_bytes: int, budget: Budget) -> bool:
-    """Whether blocks would stream most of their weights, and each many times a frame.
+def is_deep(macs: int, weight_bytes: int, weighted_layers: int, budget: Budget) -> bool:
+    """Whether blocks cannot fit, or would stream their weights, and each many times a frame.
 
     An engine reads them about once, and a search for such blocks takes minutes.
     """
-    heavy = weight_bytes > max(2 * on_chip_bytes(budget), _DEEP_WEIGHT_BYTES)
-    return heavy and macs > _DEEP_USES * weight_bytes
+    many = weighted_layers >= _MANY_LAYERS
+    heavy = weight_bytes > max(on_chip_bytes(budget), _HEAVY_BYTES) * (1 if many else 2)
+    crowded = many and weighted_layers * _LEAST_BLOCK_SITES > budget.lut
+    return crowded or (heavy and macs > _DEEP_USES * weight_bytes)
 
 
 def rough(graph: g.Graph, found: Survey, board: Board) -> Rough:
@@ -64,7 +66,7 @@ def rough(graph: g.Graph, found: Survey, board: Board) -> Rough:
         floor,
     )
     shared = max(_engine_cycles(graph, found, board), floor)
-    if is_deep(found.macs, found.weight_bytes, budget):
+    if is_deep(found.macs, found.weight_bytes, sum(bool(row.macs) for row in found.rows), budget):
         return Rough({"shared": math.ceil(shared)}, "shared")
     cycles: dict[Architecture, int] = {"layers": math.ceil(layers), "shared": math.ceil(shared)}
     return Rough(cycles, "shared" if shared < layers * _LAYERS_IN_LUTS else "layers")

@@ -27,14 +27,14 @@ def plain_view(stream: Stream) -> View:
 
 def products(network: IntegerNetwork) -> int:
     """Multiply-accumulates with a weight, a frame."""
-    return sum(layer.weights.size * layer.output.pixels for layer in _weighted(network))
+    return sum(layer.weights.size * layer.output.pixels for layer in weighted(network))
 
 
 def weight_count(network: IntegerNetwork) -> int:
-    return sum(layer.weights.size for layer in _weighted(network))
+    return sum(layer.weights.size for layer in weighted(network))
 
 
-def _weighted(network: IntegerNetwork) -> list[Conv | Depthwise]:
+def weighted(network: IntegerNetwork) -> list[Conv | Depthwise]:
     return [layer for layer in network.layers if isinstance(layer, Conv | Depthwise)]
 
 
