@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from bench import deep, networks
+from bench.transformer import Transformer
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -225,6 +226,13 @@ def all_jobs() -> list[Job]:
         ),
         *(_deep_file(ZOO / name) for name in ("mobilenet-v2", "posenet", "deeplab")),
         Job("shared/chain-200", "shared", deep.NETWORKS["chain-200"], limits=_DEEP_TOOLS),
+        Job(
+            "shared/kwt-1",
+            "shared",
+            Transformer(),
+            steps=_COUNTED,
+            limits={"latency_cycles": 400_000, "logic_delay_ns": 4.0, **_DEEP_TOOLS},
+        ),
         Job(
             "shared/resnet18",
             "shared",

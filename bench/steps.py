@@ -95,7 +95,8 @@ class Bench:
 
     @property
     def codes(self) -> bool:
-        return self.first_input.dtype.kind in "iu"
+        """The integers that a float model takes are indices, and its results are reals."""
+        return self.first_input.dtype.kind in "iu" and not self.job.calibration
 
 
 def build(bench: Bench) -> Figures:

@@ -17,9 +17,13 @@ def draw_softmax(rng, x, output):
     return net.Softmax((x,), output, powers, Fraction(gain), output.low + pick(rng, [0, 0, 2]))
 
 
-def draw_attention(rng):
+def draw_attention(rng, most_tokens=35):
     """A network, and one frame `[1, height, width, channels]` of each of its streams, by name."""
-    tokens, heads, depth = upto(rng, 35), pick(rng, [1, 1, 2, 3]), pick(rng, [16, upto(rng, 20)])
+    tokens, heads, depth = (
+        upto(rng, most_tokens),
+        pick(rng, [1, 1, 2, 3]),
+        pick(rng, [16, upto(rng, 20)]),
+    )
     s = Sketch(rng, 1, tokens, upto(rng, 12), pick(rng, CODES))
     frame = pick(rng, [{"height": tokens, "width": heads}, {"width": tokens * heads}])
 

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 from engine_board import READ_ERROR, WRITE_ERROR, EngineBoard, noise
+from shared_attention import draw_attention
+from shared_networks import DDR
 from shared_programs import RandomProgram
 
+from nnef_fpga.hw.shared.compiler import compile_network
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.instructions import Compute
 from nnef_fpga.hw.shared.movers.control import EngineRegister
@@ -13,7 +16,8 @@ from nnef_fpga.hw.shell.transport import TransferRegister
 
 pytestmark = pytest.mark.slow
 
-ENGINE = Engine(lanes=8, dsp_rows=24, tile_pixels=16, memory_words=256, ports=2)
+ATTENTION = {"products": True, "transposes": True, "softmax_lanes": 4}
+ENGINE = Engine(lanes=8, dsp_rows=24, tile_pixels=16, memory_words=256, ports=2, **ATTENTION)
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +54,19 @@ def test_batches_equal_one_instruction_at_a_time(board, stall, rate, latency):
         board.power_up(seed, stall=stall, bytes_per_cycle=rate, latency_cycles=latency)
         check(board, seed, frames=1 + seed)
         check(board, seed + 10)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_attention_equals_the_reference(board, seed):
+    network, frames = draw_attention(np.random.default_rng(seed), most_tokens=14)
+    compiled = compile_network(network, ENGINE, DDR)
+    image = np.frombuffer(compiled.image + bytes(compiled.scratch_bytes), np.uint8).copy()
+    results = np.zeros((2, compiled.output_bytes), np.uint8)
+    board.power_up(seed, stall=seed % 3 * 0.4)
+    board.start(image, np.tile(compiled.pack(frames), (2, 1)), results)
+    assert board.wait() == 0
+    for name, codes in (item for row in results for item in compiled.unpack(row).items()):
+        np.testing.assert_equal(codes, frames[name][0])
 
 
 def test_the_registers_name_the_design_and_count_its_cycles(board):

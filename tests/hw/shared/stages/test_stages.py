@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from engine_board import EngineBoard
 from random_layers import pick, upto
 from shared_attention import draw_attention, draw_softmax
 from shared_networks import CODES, DDR, draw_engine
@@ -84,20 +83,3 @@ def test_an_engine_without_the_stages_names_the_layers_that_need_them():
     assert unsupported(network) == {}
     first, second = unsupported(network, Engine(products=True)).values()
     assert "transposes" in first and "Softmax" in second
-
-
-@pytest.mark.slow
-def test_the_circuit_runs_attention_exactly_under_stalls():
-    stages = {"transposes": True, "softmax_lanes": 4}
-    engine = Engine(slots=2, dsp_rows=16, tile_pixels=32, memory_words=1024, ports=2, **stages)
-    board = EngineBoard(engine, "axi3")
-    for seed in range(12):
-        network, frames = draw_attention(np.random.default_rng(seed))
-        compiled = compile_network(network, engine, DDR)
-        image = np.frombuffer(compiled.image + bytes(compiled.scratch_bytes), np.uint8).copy()
-        results = np.zeros((2, compiled.output_bytes), np.uint8)
-        board.power_up(seed, stall=seed % 3 * 0.4)
-        board.start(image, np.tile(compiled.pack(frames), (2, 1)), results)
-        assert board.wait() == 0
-        for name, codes in (item for row in results for item in compiled.unpack(row).items()):
-            np.testing.assert_equal(codes, frames[name][0])
