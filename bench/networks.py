@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from bench.seeded import Seeded
+from bench.transformer import Transformer
 from nnef_fpga.flow import nnef, quantize
 from nnef_fpga.flow.files import write_files
 from nnef_fpga.flow.inputs import save_arrays
@@ -151,7 +152,7 @@ class Narrowed:
         save_arrays(folder / "input.npz", {image: images[:2]})
 
 
-Made = Network | Quantized | Structure | Lstm | Perceptron | Narrowed | Seeded
+Made = Network | Quantized | Structure | Lstm | Perceptron | Narrowed | Seeded | Transformer
 
 
 def _int8_formats(scales: dict[str, float]) -> str:
