@@ -10,6 +10,7 @@ import numpy as np
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.fitting import Unfit
 from nnef_fpga.hw.shared.operations import blends, kernels, moves
+from nnef_fpga.hw.shared.operations.faint import in_shares
 from nnef_fpga.hw.shared.operations.first_layers import dense_padding
 from nnef_fpga.hw.shared.operations.kernels import Site
 from nnef_fpga.hw.shared.operations.masks import without_pair_table
@@ -57,7 +58,8 @@ def lower(
     pixel_major: Collection[str] = (),
 ) -> Lowered:
     """The streams in `keep` are outputs too. Raises InputError at the first layer that it lacks."""
-    network = in_bytes(network, keep)
+    layers = (share for layer in in_bytes(network, keep).layers for share in in_shares(layer))
+    network = replace(network, layers=tuple(layers))
     walk = Walk(network, engine, keep, pixel_major)
     for layer in network.layers:
         with blaming(layer.name):

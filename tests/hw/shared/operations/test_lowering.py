@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -98,6 +99,17 @@ def test_tables_join_the_layer_before_unless_its_codes_are_wanted():
         y = s.add(net.Table((y,), s.like(y), s.codes(y, (1, 256))))
     assert [layer.fused_into for layer in check(s, y).layers] == [None, x.name, x.name]
     assert len(lower(s.network(x, y), Engine()).operations) == 2
+
+
+def test_codes_that_are_spread_over_a_very_wide_accumulator():
+    s = sketch(1, 24, 2400)
+    s.frames["input"] = np.linspace(-128, 127, 24).astype(int)[None, None, :, None].repeat(2400, 3)
+    weights = np.array([127, -128, 90])[:, None, None, None].repeat(2400, 3)
+    slopes = Fraction(1, 333_331), Fraction(-1, 20_000_003), Fraction(1, 1000)
+    line = net.Linear(slopes, (Fraction(1, 3),) * 3, (-128,) * 3, (127,) * 3)
+    fill, output = np.zeros(2400, int), s.like(s.input, channels=3)
+    s.add(net.Conv((s.input,), output, net.Window(), fill, line, weights))
+    assert "layer0 (share 2)" in check(s, output, Engine(lanes=32)).owners
 
 
 def test_a_width_or_an_operation_that_the_engine_lacks_is_refused_by_name():
