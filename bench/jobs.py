@@ -204,6 +204,7 @@ def all_jobs() -> list[Job]:
         _open("kws", MLPERF / "kws", 8_000, "simulate"),
         _open("vww", MLPERF / "vww", 25_000, "simulate"),
         _open("ad", MLPERF / "ad", 1_200, "simulate"),
+        _open("mobilenet-v2", ZOO / "mobilenet-v2" / "model.tflite", 3_200_000),
         Job(
             "kws-gates",
             "gates",

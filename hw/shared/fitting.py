@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnef_fpga.hw.shared.config import SUM_BITS
 from nnef_fpga.hw.shared.passes import (
@@ -148,7 +149,9 @@ def _one_slope(before: Ints, at: Ints) -> Rescale | None:
     middle, shift = len(at) // 2, _shift(before, at)
     pivot = int(at[middle])
     line = _line(before - pivot, at - pivot, np.arange(len(at)) - middle, shift)
-    return line and Rescale(-pivot, *line, shift, middle + 1, middle + 1, len(at) - middle - 1)
+    if line is None:
+        return None
+    return Rescale(-pivot, *line, shift, middle + 1, middle + 1, len(at) - middle - 1)
 
 
 def _two_slopes(before: Ints, at: Ints) -> Rescale | None:
@@ -162,8 +165,7 @@ def _two_slopes(before: Ints, at: Ints) -> Rescale | None:
         # Each line is free of the steps, or the halves of steps, on the pivot's other side.
         early, late = before - pivot, at - pivot
         upper = _line(early, late, levels, shift, early >= 0, late >= 0)
-        if lower := upper and _line(early, late, levels, shift, early < 0, late < 0):
-            assert upper is not None
+        if upper and (lower := _line(early, late, levels, shift, early < 0, late < 0)):
             return Rescale(-pivot, *upper, shift, step + 1, step + 1, count - step - 1, lower)
     return None
 
@@ -179,8 +181,8 @@ def _line(
     at: Ints,
     levels: Ints,
     shift: int,
-    stays: Ints | slice = slice(None),
-    reaches: Ints | slice = slice(None),
+    stays: NDArray[np.bool_] | slice = slice(None),
+    reaches: NDArray[np.bool_] | slice = slice(None),
 ) -> tuple[int, int] | None:
     """A rising line that `stays` below each level at `before`, and `reaches` it `at`.
 

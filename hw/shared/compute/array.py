@@ -24,7 +24,8 @@ from nnef_fpga.quant.network import bits_for
 
 _FIELD_BITS = 16
 _SPILL_BITS = 2
-_LONGEST_CASCADE = 8  # The sums of so many products span less than 2**18.
+CASCADE_BITS = _FIELD_BITS + _SPILL_BITS
+_LONGEST_CASCADE = 8  # The sums of so many products fit CASCADE_BITS.
 _LEAST_PRODUCT = -128 * 127
 _BOOTH_SIGNS = 0b01010101
 

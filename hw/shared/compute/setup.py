@@ -1,7 +1,9 @@
 """Takes a pass's parameters from the queue, while the pass before it runs."""
 
-from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import data, enum, stream, wiring
+from enum import IntEnum
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.logic import registered, split
@@ -17,7 +19,7 @@ from nnef_fpga.hw.shared.passes import (
 )
 
 
-class _Step(enum.Enum, shape=3):
+class _Step(IntEnum):
     HEADER = 0
     WEIGHTS = 1
     WAIT = 2
@@ -72,13 +74,13 @@ class Setup(wiring.Component):
         with m.If(~waited):
             m.d.sync += age.eq(age + 1)
 
-        def count(total: int, then: object) -> None:
+        def count(total: int, then: Value | _Step) -> None:
             m.d.sync += index.eq(index + 1)
             with m.If(index == total - 1):
                 m.d.sync += [index.eq(0), step.eq(then)]
 
-        def closing(of: data.View) -> object:
-            return _Step(Mux(of.tables, _Step.DRAIN, _Step.OFFER))
+        def closing(of: data.View) -> Value:
+            return Mux(of.tables, _Step.DRAIN, _Step.OFFER)
 
         lane_bits = engine.lanes.bit_length() - 1
         lane, used = index[:lane_bits], index[lane_bits:] < header.used
@@ -96,7 +98,7 @@ class Setup(wiring.Component):
                     m.d.sync += held.eq(shifted)
                     rest = Mux(coming.rescales, _Step.WAIT, closing(coming))
                     then = Mux(coming.matrix == Matrix.KEPT, rest, _Step.WEIGHTS)
-                    count(header_words(engine), _Step(then))
+                    count(header_words(engine), then)
             with m.Case(_Step.WEIGHTS):
                 m.d.comb += [
                     words.ready.eq(used & (dense | lane.all())),
@@ -105,7 +107,7 @@ class Setup(wiring.Component):
                 with m.If(words.valid | ~used):
                     m.d.comb += sets["weights"].eq(1)
                     rescaling = Mux(waited, _Step.RESCALES, _Step.WAIT)
-                    count(engine.rows, _Step(Mux(header.rescales, rescaling, closing(header))))
+                    count(engine.rows, Mux(header.rescales, rescaling, closing(header)))
             with m.Case(_Step.WAIT), m.If(waited):
                 m.d.sync += step.eq(_Step.RESCALES)
             with m.Case(_Step.RESCALES):

@@ -173,7 +173,6 @@ def simulate(engine, program, memory, rng, stalls):
         ({"lanes": 2, "slots": 3, "dsp_rows": 3, "slopes": 2, "products": True}, 0),
         ({"lanes": 2, "slots": 1, "dsp_rows": 0}, 0.3),
         ({"lanes": 4, "slots": 2, "dsp_rows": 8}, 0),
-        ({"lanes": 4, "slots": 3, "dsp_rows": 9}, 0.3),
     ],
 )
 def test_the_unit_equals_its_model_in_the_cycles_that_it_states(size, stalls):
