@@ -14,10 +14,11 @@ from nnef_fpga.hw.shared.movers.top import LOAD_WORDS
 from nnef_fpga.hw.shared.stages.softmax import softmax_resources
 from nnef_fpga.hw.shared.stages.transposer import transposer_resources
 
-_FIXED = Resources(lut=2300, lutram=500, carry4=290, carry_sites=600)
-"""Registers, lists of instructions and cutters, as Yosys counts them. No size changes them."""
+_FIXED = Resources(lut=2140, lutram=542, carry4=305, carry_sites=490)
+"""Registers, lists of instructions and cutters: what Yosys counts beyond all other terms, with
+16 lanes and two ports."""
 _PORT_CONTROL = Resources(lut=130, lutram=28, carry4=14, carry_sites=35)
-"""The counters of one port, and its queue of bursts to write, as Yosys counts them."""
+"""An allowance for the counters of one port, and its queue of bursts to write."""
 
 
 def engine_resources(engine: Engine) -> Resources:
