@@ -15,6 +15,8 @@ PORT_WORDS = 32
 """That may wait for one port: at least two bursts."""
 _MOST_BURSTS = 32
 """Begun and not yet retired, of all ports. So no port's queue of bursts can overflow."""
+_NOT_BUFFERED = 0b0010
+"""The response must come from DDR itself, since another port may read the words right after it."""
 
 
 class _Port(wiring.Component):
@@ -65,6 +67,7 @@ class _Port(wiring.Component):
 
         axi.plain_bursts(m, bus, "aw", geometry.engine.port_bytes)
         m.d.comb += [
+            bus.awcache.eq(_NOT_BUFFERED),
             self.room.eq(words.room),
             words.reserve.eq(self.reserve),
             words.write.eq(self.write),
