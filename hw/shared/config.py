@@ -22,7 +22,7 @@ class Engine(Entry):
     Each cycle the array multiplies `slots` words by a matrix, which gives `lanes` sums.
     """
 
-    lanes: Literal[2, 4, 8, 16, 32, 64] = 8
+    lanes: Literal[2, 4, 8, 16, 32] = 8
     slots: Literal[1, 2, 3] = 3
     dsp_rows: Amount = 0
     """Rows of the matrix that DSPs multiply, at `lanes / 2` DSPs a row. LUTs do the others."""
