@@ -87,7 +87,7 @@ class Assembler:
         chip = addresses(store.chip, store.chip_step, store)
         ddr = addresses(store.ddr, store.ddr_step, store)
         written = self._ddr_written[store.region]
-        loads = _latest(self._ddr_read[store.region], ddr)
+        loads = max(_latest(self._ddr_read[store.region], ddr), _latest(self._loaded, chip))
         after = self._after(loads, _latest(self._computed, chip), _latest(written, ddr))
         self.stores.append(replace(store, after=after))
         self._stored[chip] = written[ddr] = len(self.stores)

@@ -70,7 +70,7 @@ def test_compiled_attention_equals_the_reference(seed):
     network, frames = draw_attention(rng)
     engine = draw_engine(rng, transposes=True, softmax_lanes=pick(rng, [1, 2, 4]))
     compiled = compile_network(network, engine, DDR)
-    priority = pick(rng, [(Load, Compute, Store), (Compute, Load, Store), (Store, Load, Compute)])
+    priority = [(Store, Load, Compute), (Compute, Store, Load), (Load, Compute, Store)][seed % 3]
     for name, codes in interpret(
         compiled, {"input": frames["input"][0]}, priority=priority
     ).items():
