@@ -58,12 +58,15 @@ def lower(
     pixel_major: Collection[str] = (),
 ) -> Lowered:
     """The streams in `keep` are outputs too. Raises InputError at the first layer that it lacks."""
-    layers = (share for layer in in_bytes(network, keep).layers for share in in_shares(layer))
-    network = replace(network, layers=tuple(layers))
+    network = in_bytes(network, keep)
     walk = Walk(network, engine, keep, pixel_major)
     for layer in network.layers:
         with blaming(layer.name):
-            walk.add(layer)
+            *shares, last = in_shares(layer)
+            for share in shares:
+                walk.add(share)
+                walk.operations[-1] = replace(walk.operations[-1], layers=(layer.name,))
+            walk.add(last)
     return walk.finish()
 
 

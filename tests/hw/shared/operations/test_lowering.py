@@ -109,7 +109,8 @@ def test_codes_that_are_spread_over_a_very_wide_accumulator():
     line = net.Linear(slopes, (Fraction(1, 3),) * 3, (-128,) * 3, (127,) * 3)
     fill, output = np.zeros(2400, int), s.like(s.input, channels=3)
     s.add(net.Conv((s.input,), output, net.Window(), fill, line, weights))
-    assert "layer0 (share 2)" in check(s, output, Engine(lanes=32)).owners
+    owners = check(s, output, Engine(lanes=32)).owners
+    assert set(owners) == {"layer0"} and len(owners) > 2
 
 
 def test_a_width_or_an_operation_that_the_engine_lacks_is_refused_by_name():
