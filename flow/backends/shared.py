@@ -93,9 +93,9 @@ def measure(folder: Folder, expected: Expected, stall: float, progress: Progress
             (source,) = codec.pack(expected.inputs(sample, sample + 1))
             frame = run.frame(source, codec.output_bytes, watches)
             for name in filter(frame.seen.__contains__, streams):
-                found = frame.seen[name].view(np.int8 if streams[name].signed else np.uint8)
+                codes = frame.seen[name].view(np.int8 if streams[name].signed else np.uint8)
                 verdict.add(
-                    streams[name], sample, found.astype(np.int64), wanted(streams[name], sample)
+                    streams[name], sample, codes.astype(np.int64), wanted(streams[name], sample)
                 )
             outputs.append(codec.unpack(frame.result))
             for view in network.outputs:

@@ -184,22 +184,23 @@ def _print_profile(profile: "Profile", summary: "Summary") -> None:
 
     rows: list[tuple[str, ...]] = []
     for name, layer in profile.items():
+        shown = terminal.short(name)
         if isinstance(layer, EngineProfile):
             cycles = map(number, (layer.cycles, summary.layers[name].cycles))
             moved = (
                 size(count) if count else "" for count in (layer.read_bytes, layer.written_bytes)
             )
             rows.append(
-                (name, *cycles, f"{layer.array_use:.0%}" if layer.array_use else "", *moved)
+                (shown, *cycles, f"{layer.array_use:.0%}" if layer.array_use else "", *moved)
             )
         else:
             peaks = (f"{fifo.peak} of {fifo.depth} from {fifo.source}" for fifo in layer.fifos)
             cycles = map(number, (layer.working, layer.starved, layer.blocked))
-            rows.append((name, *cycles, ", ".join(peaks)))
+            rows.append((shown, *cycles, ", ".join(peaks)))
     header = ["layer", "working", "starved", "blocked", "FIFO peak, beats"]
     if summary.engine:
         header = ["layer", "cycles", "predicted", "array", "read", "written"]
-    terminal.print_table(header, rows, marked=summary.bottleneck)
+    terminal.print_table(header, rows, marked=terminal.short(summary.bottleneck))
     say()
 
 

@@ -197,7 +197,7 @@ def explore(
 def _print_engine_layers(summary: "Summary") -> None:
     rows = (
         (
-            name,
+            terminal.short(name),
             layer.operation,
             number(layer.cycles),
             f"{layer.array_use:.0%}" if layer.macs else "",
@@ -207,7 +207,7 @@ def _print_engine_layers(summary: "Summary") -> None:
         if layer.array_use is not None
     )
     header = "layer", "operation", "cycles", "array", "read", "written"
-    terminal.print_table(header, rows, text=2, marked=summary.bottleneck)
+    terminal.print_table(header, rows, text=2, marked=terminal.short(summary.bottleneck))
 
 
 def _print_blocks(summary: "Summary") -> None:
@@ -216,7 +216,7 @@ def _print_blocks(summary: "Summary") -> None:
     header = ["layer", "operation", "fold", "cycles", "LUT sites", "DSP", "BRAM36", ""]
     rows = (
         (
-            name,
+            terminal.short(name),
             layer.operation,
             describe_fold(summary.plan.layers[name]),
             *map(number, (layer.cycles, layer.usage.sites, layer.usage.dsp, layer.usage.bram36)),
@@ -225,7 +225,7 @@ def _print_blocks(summary: "Summary") -> None:
         for name, layer in summary.layers.items()
         if name in summary.plan.layers
     )
-    terminal.print_table(header, rows, text=3, marked=summary.bottleneck)
+    terminal.print_table(header, rows, text=3, marked=terminal.short(summary.bottleneck))
 
 
 def _print_design(summary: "Summary") -> None:

@@ -25,6 +25,7 @@ BAD_INPUT = 2
 _QUIET_SECONDS = 4
 _FILE_COLUMNS = 400
 """In a file or a pipe, no table is squeezed."""
+_LONGEST_NAME = 48
 
 
 def say(text: str = "", style: str | None = None, *, stderr: bool = False) -> None:
@@ -58,6 +59,14 @@ def print_table(
     for row in rows:
         table.add_row(*row, style="bold red" if marked and row[0] == marked else None)
     _console().print(table)
+
+
+def short(name: str) -> str:
+    """For a table. TFLite names a tensor after all the operations that were fused into it."""
+    first, more, _ = name.partition(";")
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return "…" * (len(first) > _LONGEST_NAME) + first[-_LONGEST_NAME:] + ";…" * bool(more)
 
 
 def bar(share: float, columns: int) -> str:

@@ -9,6 +9,7 @@ from nnef_fpga.boards.board import Board, migrated
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.mixed.design import SharedDesign
+from nnef_fpga.hw.mixed.split import layer_products
 from nnef_fpga.hw.plan import Entry, Fold, Plan
 from nnef_fpga.quant import formats
 from nnef_fpga.quant.graph import Graph
@@ -16,7 +17,6 @@ from nnef_fpga.quant.network import (
     Conv,
     Depthwise,
     Layer,
-    MatMul,
     Stepped,
     Stream,
     Windowed,
@@ -165,7 +165,7 @@ def summarize(
     layers = {}
     for name, layer in design.layers.items():
         predicted = estimate.layers[name]
-        macs, weight_bytes = _work(layer)
+        macs = layer_products(layer)
         own = layer.cell if isinstance(layer, Stepped) else layer
         shared = engine and name not in design.plan.layers
         layers[name] = LayerSummary(
@@ -175,7 +175,7 @@ def summarize(
             shape=(layer.output.height, layer.output.width, layer.output.channels),
             format=describe_stream(layer.output, graph),
             macs=macs,
-            weight_bytes=weight_bytes,
+            weight_bytes=_weight_bytes(own),
             cycles=predicted.cycles,
             usage=Usage.of(predicted.resources),
             ddr_bytes=predicted.ddr_bytes,
@@ -229,17 +229,11 @@ def describe_fold(fold: Fold) -> str:
     )
 
 
-def _work(layer: Layer) -> tuple[int, int]:
-    """Multiply-accumulates a frame, and the bytes of the weights."""
-    if isinstance(layer, Stepped):
-        macs, size = _work(layer.cell)
-        return macs * layer.steps, size
-    if isinstance(layer, MatMul):
-        return layer.output.pixels * layer.output.channels * layer.inputs[0].channels, 0
+def _weight_bytes(layer: Layer) -> int:
     if not isinstance(layer, Conv | Depthwise):
-        return 0, 0
+        return 0
     bits = bits_for(int(layer.weights.min()), int(layer.weights.max()))
-    return layer.weights.size * layer.output.pixels, -(-layer.weights.size * bits // 8)
+    return -(-layer.weights.size * bits // 8)
 
 
 def _window(layer: Layer) -> str:

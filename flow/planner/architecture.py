@@ -64,7 +64,7 @@ def plan_design(
     to_beat = max(found.estimate.interval_cycles, found.estimate.latency_cycles / _LATENCY_RATIO)
     if shared.least_cycles(network, target) < to_beat:
         with suppress(InputError):
-            if (sketch := shared.sketch(network, target)).cycles < to_beat:
+            if (sketch := shared.sketch(network, target, to_beat=to_beat)).cycles < to_beat:
                 design = sketch.compiled(until)
                 return design if design.estimate.latency_cycles < to_beat else found
     return found

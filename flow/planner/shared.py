@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
-from math import ceil
+from math import ceil, inf
 
 from pydantic import ValidationError
 
@@ -83,7 +83,7 @@ def most_multipliers(budget: Budget) -> int:
     """Of the largest array that fits, with the least of all else."""
     sizes = []
     for lanes, slots in product((8, 16, _WIDEST_WORD_BYTES), (1, 2, 3)):
-        bare = Engine(lanes=lanes, slots=slots, memory_words=1024)
+        bare = Engine.model_validate({"lanes": lanes, "slots": slots, "memory_words": 1024})
         rows = max(budget.dsp - engine_resources(bare).dsp, 0) // (lanes // 2)
         engine = bare.model_copy(update={"dsp_rows": min(rows, bare.rows)})
         if not planner.excess(engine_resources(engine), budget):
@@ -91,8 +91,13 @@ def most_multipliers(budget: Budget) -> int:
     return max(sizes, default=0)
 
 
-def sketch(network: IntegerNetwork, target: Target, cycles: int | None = None) -> Sketch:
-    """The fastest engine that fits; with `cycles`, the smallest that takes no longer."""
+def sketch(
+    network: IntegerNetwork, target: Target, cycles: int | None = None, *, to_beat: float = inf
+) -> Sketch:
+    """The fastest engine that fits; with `cycles`, the smallest that takes no longer.
+
+    No blocks are planned for a tail if the engine alone takes `to_beat` cycles.
+    """
     parts = _split(network, compiler.unsupported(network))
     ddr = target.board.ddr.shared_at(target.clock_mhz)
 
@@ -112,6 +117,9 @@ def sketch(network: IntegerNetwork, target: Target, cycles: int | None = None) -
         max(_BRIEF_CYCLES, spent / 4), (cycles or SLOWEST_CYCLES) / 2
     ):
         return Sketch(network, target, parts, engine, None, softmax, True, spent + tail_cycles)
+
+    if spent >= to_beat:
+        raise InputError(f"A shared engine would take {spent:,} cycles, which is no gain.")
 
     # The tail's input is as wide as the engine's words, which depend on what the tail leaves.
     blocks, lanes = _blocks(parts, engine.lanes, target, spent), engine.lanes
@@ -168,7 +176,7 @@ def _split(network: IntegerNetwork, lacking: dict[str, str]) -> Split:
     parts = split(network, lacking)
     if parts is None or (parts.tail and products(parts.tail) > products(parts.body)):
         wide = any(layer.output.bits > 8 and layer.name in lacking for layer in network.layers)
-        advice = ' For 8 bits throughout, run "nnef-fpga quantize" with --bits 8.' * wide
+        advice = ' A float model keeps to 8 bits with "nnef-fpga quantize --bits 8".' * wide
         raise InputError(_named(network, lacking, "A") + advice + TRY_LAYERS)
     return parts
 

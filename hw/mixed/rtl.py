@@ -32,7 +32,9 @@ def generate(design: SharedDesign, bus: Bus, progress: Callable[[str], None] | N
     spills, prelude_bytes = {}, len(design.image) - len(design.program.image)
     for name, (port, computes) in design.program.spills.items():
         place = {key: value for key, value in vars(port).items() if key in Spill.model_fields}
-        spills[name] = Spill(**place | {"offset": prelude_bytes + port.offset}, computes=computes)
+        spills[name] = Spill.model_validate(
+            place | {"offset": prelude_bytes + port.offset, "computes": computes}
+        )
     manifest = Manifest(
         design_hash=design_hash,
         layers=tail.manifest.layers if tail else {},

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnef_fpga.quant.network import Conv, Depthwise, IntegerNetwork, SelectChannels, Stream, View
+from nnef_fpga.quant import network as net
+from nnef_fpga.quant.network import Conv, Depthwise, IntegerNetwork, Layer, Stream, View
 
 TAIL_INPUT = "%tail"
 """The name under which a tail reads what the body hands it."""
@@ -25,9 +26,17 @@ def plain_view(stream: Stream) -> View:
     return View(stream.name, (1, *frame), None, stream, frame, (0, 1, 2))
 
 
+def layer_products(layer: Layer) -> int:
+    """Multiply-accumulates a frame."""
+    if isinstance(layer, net.Stepped):
+        return layer_products(layer.cell) * layer.steps
+    if isinstance(layer, net.MatMul):
+        return layer.output.pixels * layer.output.channels * layer.inputs[0].channels
+    return layer.weights.size * layer.output.pixels if isinstance(layer, Conv | Depthwise) else 0
+
+
 def products(network: IntegerNetwork) -> int:
-    """Multiply-accumulates with a weight, a frame."""
-    return sum(layer.weights.size * layer.output.pixels for layer in weighted(network))
+    return sum(map(layer_products, network.layers))
 
 
 def weight_count(network: IntegerNetwork) -> int:
@@ -41,10 +50,13 @@ def weighted(network: IntegerNetwork) -> list[Conv | Depthwise]:
 def split(network: IntegerNetwork, lacking: Collection[str]) -> Split | None:
     """The shortest tail that holds the layers in `lacking`, or None if it would leave no body.
 
-    A tail holds all that follows from its layers, and reaches back until it reads one stream.
+    A tail holds all that follows from its layers, and reaches back until it reads one stream. It
+    has no loop, so a recurrent network gives None too.
     """
     if not lacking:
         return Split(network, None)
+    if any(isinstance(layer, net.State | net.Delay | net.Stepped) for layer in network.layers):
+        return None
     places = {layer.name: place for place, layer in enumerate(network.layers)}
     chosen = set(lacking)
     while True:
@@ -79,5 +91,5 @@ def with_spare_lanes(tail: IntegerNetwork, pixel_bytes: int) -> IntegerNetwork:
     if pixel_bytes == stream.channels:
         return tail
     padded = replace(stream, name="%in", channels=pixel_bytes)
-    dropping = SelectChannels((padded,), stream, np.arange(stream.channels))
+    dropping = net.SelectChannels((padded,), stream, np.arange(stream.channels))
     return replace(tail, inputs=(plain_view(padded),), layers=(dropping, *tail.layers))

@@ -96,7 +96,7 @@ def test_a_retrained_model_runs_on_the_same_emulated_bitstream(root, tmp_path):
     assert (old != new).mean() > 0.5
     np.save(second / "x.npy", x), np.save(second / "y.npy", new)
     np.savez(tmp_path / "x.npz", x=x), np.savez(tmp_path / "y.npz", y=old)
-    scenarios = ["a_retrained_model_runs_on_the_same_bitstream", "bus_errors"]
+    scenarios = ["a_retrained_model_runs_on_the_same_bitstream", "bus_errors", "an_interrupt"]
     scenarios += ["one_sample_a_long_batch_and_a_second_call", "an_engine_takes_its_frames_in_turn"]
     flow.emulate(
         first, ["python", *map(str, (ON_BOARD, tmp_path / "x.npz", tmp_path / "y.npz")), *scenarios]

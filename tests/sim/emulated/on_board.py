@@ -168,7 +168,8 @@ def buffers_lie_where_the_shell_reaches():
 def bus_errors():
     accelerator = Accelerator(".")
     activities = {"reads": "reading the input", "writes": "writing the output"}
-    activities |= {"weights": "reading the weights"} if accelerator.metadata["weights"] else {}
+    if accelerator.metadata["weights"] and "engine" not in accelerator.metadata:
+        activities["weights"] = "reading the weights"
     for channel, activity in activities.items():
         BOARD.harness.fail(channel)
         with raises(AcceleratorError, f"bus error while {activity}"):
