@@ -53,6 +53,13 @@ for parts in (1, 3):
     runs.append(np.concatenate([accelerator.predict(part) for part in np.array_split(x, parts)]))
 np.save(sys.argv[2], runs)
 """
+# A process starts with the peak memory of its parent, so a small one stands between.
+_MEASURE = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print("", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+sys.exit(status)
+"""
 
 
 class StepError(Exception):
@@ -312,24 +319,19 @@ def _verdict(bench: Bench, simulation: Figures, prefix: str = "") -> Figures:
 
 def _command(*words: object, environment: Mapping[str, str] | None = None) -> Figures:
     """The command's JSON, with its wall time and the peak memory of its largest process."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.monotonic()
-        with subprocess.Popen(
-            [_PROGRAM, *map(str, words)],
-            stdout=output,
-            stderr=errors,
-            env={**os.environ, **(environment or {})},
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-        seconds = time.monotonic() - start
-        output.seek(0)
-        errors.seek(0)
-        text = output.read()
-        result = json.loads(text) if "--json" in words and text else {}
-        if "error" in result or (process.returncode and not result):
-            raise StepError(result.get("error") or errors.read()[-1000:])
-    return result | {"seconds": round(seconds, 1), "megabytes": round(usage.ru_maxrss * 1.024e-3)}
+    start = time.monotonic()
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _MEASURE, _PROGRAM, *map(str, words)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **(environment or {})},
+    )
+    seconds = time.monotonic() - start
+    errors, _, kibibytes = done.stderr.rpartition(" ")
+    result = json.loads(done.stdout) if "--json" in words and done.stdout else {}
+    if "error" in result or (done.returncode and not result):
+        raise StepError(result.get("error") or errors[-1000:])
+    return result | {"seconds": round(seconds, 1), "megabytes": round(int(kibibytes) * 1.024e-3)}
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
