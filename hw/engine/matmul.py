@@ -28,7 +28,7 @@ from nnef_fpga.hw.block import (
 )
 from nnef_fpga.hw.costs import adder
 from nnef_fpga.hw.engine.accumulator import ACCUMULATOR_LATENCY, Accumulation, Accumulator
-from nnef_fpga.hw.engine.operand import OPERAND_LATENCY, Operand, OperandStore
+from nnef_fpga.hw.engine.operand import Operand, OperandStore
 from nnef_fpga.hw.engine.products import ProductArray, Products
 from nnef_fpga.hw.logic import counter, flagged, last_step, named, registered, split
 from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
@@ -38,8 +38,7 @@ from nnef_fpga.hw.plan import Fold, Storage
 from nnef_fpga.quant.accumulators import accumulator_bounds
 from nnef_fpga.quant.network import MatMul
 
-_FEED_CYCLES = OPERAND_LATENCY + 1  # From a step to the multipliers.
-_BLANK_CYCLES = 2  # To subtract the blank row's sums.
+_BLANK_CYCLES = 3  # To subtract the blank row's sums.
 _MOST_PRODUCTS = 2048
 _SHAPES = 8  # Only so many of the smallest are costed in full.
 
@@ -79,7 +78,7 @@ class MatMulCircuit(Circuit[MatMul]):
 
     def latency(self, fold: Fold) -> int:
         """From a pass's last step to its first codes."""
-        summing = _FEED_CYCLES + self.products(fold).latency + ACCUMULATOR_LATENCY
+        summing = self.operand(fold).latency + self.products(fold).latency + ACCUMULATOR_LATENCY
         return summing + _BLANK_CYCLES + self.requantization.latency(fold)
 
     def fifo_depth(self, fold: Fold) -> int:
@@ -219,7 +218,8 @@ class MatMulBlock(wiring.Component):
 
         takes, able = first_pass & ~blank, ~loading & (queue.room | ~ends_pass | blank)
         spare_beats = a.groups - ceil_div(layer.output.channels, fold.lanes)
-        summed = _FEED_CYCLES + products.latency
+        fed = circuit.operand(fold).latency
+        summed, codes = fed + products.latency, self._codes(m, place, ends_pass, blank, first_pass)
         sums, group, wanted = self._less_blanks(m, accumulator, spare_beats)
         m.d.comb += [
             self.i1.ready.eq(loading),
@@ -228,8 +228,8 @@ class MatMulBlock(wiring.Component):
             self.i0.ready.eq(able & takes),
             step.eq(able & (self.i0.valid | ~takes)),
             store.read.eq(step),
-            arithmetic.codes.eq(registered(m, self._codes(m, place, ends_pass, blank, first_pass))),
-            arithmetic.weights.eq(registered(m, _fields(products, store.weights))),
+            arithmetic.codes.eq(registered(m, codes, fed - 2)),
+            arithmetic.weights.eq(_fields(products, store.weights)),
             accumulator.sums.eq(arithmetic.sums),
             accumulator.step.eq(flagged(m, step, summed)),
             accumulator.last.eq(registered(m, ends_pass, summed)),
@@ -244,7 +244,7 @@ class MatMulBlock(wiring.Component):
         return m
 
     def _codes(self, m: Module, place: Value, last: Value, blank: Value, fresh: Value) -> Value:
-        """A step's codes, `OPERAND_LATENCY` after it. Later passes read what the first stored."""
+        """A step's codes, two cycles after it. Later passes read what the first stored."""
         layer, a, simd = self._circuit.layer, self._accumulation, self._fold.simd
         source = layer.inputs[0]
         # Spare lanes meet words that were never written, so they must be multiplied as zero.
@@ -284,9 +284,8 @@ class MatMulBlock(wiring.Component):
             writer.data.eq(accumulator.results),
             reader.addr.eq(address),
         ]
-        pairs = zip(
-            split(registered(m, accumulator.results), bits), split(reader.data, bits), strict=True
-        )
+        totals = split(registered(m, accumulator.results, 2, keep=True), bits)
+        pairs = zip(totals, split(registered(m, reader.data), bits), strict=True)
         sums = registered(m, Cat((total - excess)[:bits] for total, excess in pairs))
         wanted = valid & ~blank
         if spare_beats:

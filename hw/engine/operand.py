@@ -14,8 +14,6 @@ from nnef_fpga.hw.pipeline import counter_resources
 from nnef_fpga.hw.plan import Storage
 from nnef_fpga.quant.network import MatMul
 
-OPERAND_LATENCY = 2
-
 
 @dataclass(frozen=True)
 class Operand:
@@ -57,6 +55,11 @@ class Operand:
     def pixel_beats(self) -> int:
         return self.steps if self.layer.transposed else self.passes
 
+    @property
+    def latency(self) -> int:
+        """From a read to its word. Block RAM is slow, so its output is registered once more."""
+        return 2 + (self.storage == "bram")
+
     def resources(self) -> Resources:
         bank = ram_resources(self.words, self.lanes * self.bits, self.storage) + Resources(lut=1)
         centring = adder(self.bits, self.bits / 3) * (self.lanes * bool(self.layer.zero_points[1]))
@@ -66,7 +69,7 @@ class Operand:
 
 
 class OperandStore(wiring.Component):
-    """Takes a `beat` with each `write`, and gives the next word `OPERAND_LATENCY` after `read`.
+    """Takes a `beat` with each `write`, and gives the next word `latency` cycles after `read`.
 
     Words come by head, pass and step, over and over. `last` marks a frame's last beat; a read may
     follow it in the next cycle, and a write may follow any read.
@@ -105,7 +108,8 @@ class OperandStore(wiring.Component):
                 writer.data.eq(Cat(centred)),
                 reader.addr.eq(read_address),
             ]
-            for lane, weight in enumerate(split(reader.data, o.bits)):
+            word = registered(m, reader.data, o.latency - 2)
+            for lane, weight in enumerate(split(word, o.bits)):
                 channel, column = (bank, lane) if o.layer.transposed else (lane, bank)
                 m.d.comb += self.weights[channel][column].eq(weight)
         return m

@@ -73,7 +73,7 @@ def softmax_resources(engine: Engine) -> Resources:
         + _reduction(engine, "max").resources
         + _reduction(engine, "sum").resources
         + counter_resources(1 << ADDRESS_BITS) * 4
-        + Resources(lut=word_bits + 30)
+        + Resources(lut=word_bits, carry4=16)
     )
 
 

@@ -22,7 +22,7 @@ def square_cycles(engine: Engine) -> int:
 def transposer_resources(engine: Engine) -> Resources:
     choices = 1 + ceil_div(engine.lanes.bit_length() - 1, 2)
     lanes = (ram_resources(engine.lanes, 8, "lut") + Resources(lut=3)) * engine.lanes
-    logic = Resources(lut=engine.word_bits * choices + 20)
+    logic = Resources(lut=engine.word_bits * choices + 40, carry4=8, carry_sites=20)
     return lanes + logic + credit_fifo_resources(engine.word_bits, _QUEUE_WORDS)
 
 

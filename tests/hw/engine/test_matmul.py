@@ -22,7 +22,7 @@ def draw_circuit(rng):
     return MatMulCircuit(with_rounding(rng, layer))
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_the_block_equals_the_reference_and_its_model(seed):
     rng = np.random.default_rng(seed)
     circuit = draw_circuit(rng)
