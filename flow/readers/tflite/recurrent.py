@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import tflite
 
-from nnef_fpga.flow.readers import loops, ops
+from nnef_fpga.flow.readers import loops, ops, windows
 from nnef_fpga.flow.readers.builder import Handle, Operand, Unsupported
 from nnef_fpga.flow.readers.tflite import tensors
 from nnef_fpga.flow.readers.tflite.call import Call, Rule
 from nnef_fpga.flow.readers.tflite.file import Tensor
 from nnef_fpga.quant.formats import Format
+from nnef_fpga.quant.graph import Sliding
 
 _GATE_SUMS = ops.zero_point(2.0**-12, 0, 2, 0, 16, signed=True)
 _TERMS = ops.zero_point(2.0**-12, 0, 2, 0, 17, signed=True)
@@ -225,17 +226,18 @@ def _bidirectional(
 
 
 def _svdf(call: Call) -> Operand:
-    """Features go into a delay line, and a grouped filter over time reduces that to the units."""
+    """Features go into a delay line, and a depthwise filter over time reduces that to the units."""
     b, options = call.b, call.options(tflite.SVDFOptions)
-    filters, memory = call[2].shape
-    features = _rounded(call, _dense(call, call[0], 1), _format(call.declared(4)))
-    history = ops.reshape(b, call[4], (-1, filters, memory))
-    past = ops.slice_axis(b, history, 2, slice(1, None))
-    history = ops.concat(b, [past, ops.reshape(b, features, (-1, filters, 1))], 2)
-    _keep(call, 4, history)
-    units = filters // options.Rank()
-    by_unit = ops.reshape(b, history, (history.shape[0], units, 1, -1))
-    sums = ops.matmul(b, by_unit, ops.reshape(b, call[2], (units, 1, -1)), transpose_y=True)
+    (filters, memory), rank, format = call[2].shape, options.Rank(), _format(call.declared(4))
+    features, units = _rounded(call, _dense(call, call[0], 1), format), filters // rank
+    # In this shape, and not the file's flat one, the units are channels and time is pixels.
+    key, shape = (call.declared(4), "history"), (call[4].size // call[2].size, units, rank, memory)
+    past = ops.slice_axis(b, call.variables.read(key, shape, format), 3, slice(1, None))
+    history = ops.concat(b, [past, ops.reshape(b, features, (-1, units, rank, 1))], 3)
+    call.variables.assign(key, history)
+    window = Sliding((rank, memory), (1, 1), (1, 1), ((0, 0), (0, 0)), "constant")
+    over_time = ops.reshape(b, call[2], (units, 1, rank, memory))
+    sums = windows.conv(b, history, over_time, None, window, units)
     sums, bias = ops.reshape(b, sums, (-1, units)), call.bias(3, 4, 2)
     sums = sums if bias is None else call.apply("add", sums, bias)
     # The integer kernels leave the activation to the range of the output.
