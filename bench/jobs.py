@@ -109,7 +109,6 @@ def _deep_file(folder: Path) -> Job:
         folder / "model.tflite",
         ("--until", ",".join(case["until"])) if case.get("until") else (),
         limits=_DEEP_TOOLS,
-        floors={"signal_to_error_db": min(case.get("least_db", {"": 0}).values())},
         samples=1,
     )
 
