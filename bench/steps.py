@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from bench import results
 from bench.jobs import ROOT, Job
 from bench.networks import Made
 from nnef_fpga.boards import zynq7000
@@ -140,7 +141,7 @@ def simulate(bench: Bench) -> Figures:
     with tempfile.TemporaryDirectory() as cache:
         (cache_dir() / "tools").mkdir(parents=True, exist_ok=True)
         Path(cache, "tools").symlink_to(cache_dir() / "tools")
-        timed = bench.job.group not in ("conformance", "exporters", "sources", "shared")
+        timed = bench.job.group not in ("conformance", "exporters", "sources", "shared", "deep")
         environment = {"NNEF_FPGA_CACHE": cache} if timed else {}
         result = _simulate(bench, bench.built, environment=environment)
     figures = {key: result[key] for key in ("frames", "interval_cycles", "latency_cycles")}
@@ -163,8 +164,14 @@ def layers(bench: Bench) -> Figures:
 
 
 def synth(bench: Bench) -> Figures:
+    """Deep networks share engines, and each engine is counted once."""
+    keys = "lut", "lut_sites", "lutram", "carry4", "ff", "dsp", "bram36", "uram", "logic_delay_ns"
+    design_hash = open_folder(bench.built).summary.design_hash
+    for name, other in results.load().items() if bench.job.group == "deep" else ():
+        same = name != bench.job.name and other.get("design_hash") == design_hash
+        if same and "synth_seconds" in other:
+            return {key: other[key] for key in (*keys, "over_budget")}
     result = _command("synth", bench.built, "--json")
-    keys = "lut", "lut_sites", "lutram", "carry4", "ff", "dsp", "bram36", "logic_delay_ns"
     figures = {key: result[key] for key in keys}
     return figures | {"over_budget": len(result["over_budget"]), "synth_seconds": result["seconds"]}
 
