@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nnef_fpga.boards.board import Board
 from nnef_fpga.hw.plan import Architecture, Budget
 from nnef_fpga.quant import graph as g
+from nnef_fpga.quant.loops import steps_of
 from nnef_fpga.quant.lower import Survey
 
 _BRAM36_BYTES = 4096
@@ -15,6 +16,8 @@ _LAYERS_IN_LUTS = 0.5
 """Blocks also multiply in LUTs, which can bring their cycles down to this share."""
 _HEAVY_BYTES, _MANY_LAYERS, _LEAST_BLOCK_SITES = 600_000, 25, 250
 _DEEP_USES = 8
+_LAP_CYCLES = 70
+"""The delays of a recurrent cell's layers, as in the plans of a GRU and an LSTM of 32 units."""
 
 _TAPS = 3
 """That an engine's array takes at once. Each is a word of `lanes` codes."""
@@ -30,6 +33,7 @@ class Rough:
     """`likely` is the architecture that `build` will probably choose.
 
     A deep model has no figure for `layers`: its weights would hold those back, or not fit at all.
+    One with a recurrent cell has none for `shared`.
     """
 
     cycles: dict[Architecture, int]
@@ -65,6 +69,8 @@ def rough(graph: g.Graph, found: Survey, board: Board) -> Rough:
         streamed / board.ddr.at(board.clock_mhz).bytes_per_cycle,
         floor,
     )
+    if steps := max(steps_of(graph.nodes).values(), default=0):
+        return Rough({"layers": math.ceil(layers + steps * _LAP_CYCLES)}, "layers")
     shared = max(_engine_cycles(graph, found, board), floor)
     if is_deep(found.macs, found.weight_bytes, sum(bool(row.macs) for row in found.rows), budget):
         return Rough({"shared": math.ceil(shared)}, "shared")

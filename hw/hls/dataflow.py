@@ -10,7 +10,7 @@ from nnef_fpga.hw.hls.layers import translate
 from nnef_fpga.hw.hls.node import MOST_READERS, Node, Unsupported
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.network import IntegerNetwork, View
+from nnef_fpga.quant.network import Delay, IntegerNetwork, Stepped, View
 
 _MOST_INPUT_BITS = 24  # hls4ml's test bench reads its inputs as floats.
 
@@ -32,6 +32,9 @@ class Dataflow:
 def dataflow(network: IntegerNetwork, folds: Mapping[str, Fold]) -> Dataflow:
     """Layers that have no fold are serial. Raises InputError, naming what cannot be built."""
     _check_streams(network)
+    for layer in network.layers:
+        if isinstance(layer, Stepped | Delay):
+            raise _refusal(layer.name, "a recurrent cell")
     inputs = {
         view.name: _port(f"in{index}", view, "InputLayer", ())
         for index, view in enumerate(network.inputs)

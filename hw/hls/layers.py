@@ -43,7 +43,7 @@ def translate(chain: Chain, layer: net.Layer, inputs: Sequence[Node]) -> Node:
         case net.Reshape():
             group = {"group": gcd(layer.inputs[0].channels, layer.output.channels)}
             return chain.kernel("repack", inputs, chain.codes, constants=group)
-        case net.State() | net.Stepped() | net.Delay():
+        case net.State():
             raise Unsupported("recurrent state")
         case net.CustomLayer():
             raise Unsupported(f"the plug-in operation {layer.operation}")

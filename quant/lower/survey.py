@@ -110,8 +110,15 @@ def _rows(graph: g.Graph) -> tuple[Row, ...]:
         name: (0, _bytes(tensor)) for name, tensor in graph.tensors.items() if tensor.constant
     }
     steps = steps_of(structure.nodes)
+    carried: list[str] = []
     for node in structure.nodes:
-        parts = [waiting.pop(name, (0, 0)) for name in node.inputs]
+        sources = list(node.inputs)
+        if isinstance(node.operation, g.Next):  # Nothing reads it, so the loop's result takes it.
+            carried.append(node.inputs[1])
+            continue
+        if isinstance(node.operation, g.Collect):
+            sources, carried = sources + carried, []
+        parts = [waiting.pop(name, (0, 0)) for name in sources]
         macs, size = sum(part[0] for part in parts), sum(part[1] for part in parts)
         if flowing.intersection(node.inputs) or isinstance(node.operation, g.Unsupported):
             flowing.add(node.output)

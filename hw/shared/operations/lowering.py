@@ -274,6 +274,8 @@ class Walk:
                 raise Refused(f"the engine has no {layer.function} over channels")
             case net.Table():
                 raise Refused("the engine has no table of two tensors")
+            case net.Stepped() | net.Delay():
+                raise Refused("it belongs to a recurrent cell")
             case net.CustomLayer():
                 raise Refused(f"the engine has no {layer.operation}")
         raise Refused(f"the engine has no {type(layer).__name__} operation")

@@ -80,3 +80,9 @@ def test_a_model_cannot_spell_the_ends_of_a_loop(tmp_path):
 def test_a_tensor_of_a_cell_is_no_output(tmp_path):
     with pytest.raises(flow.InputError, match="inside a recurrent cell"):
         readers.read(converted(tmp_path, 3), until=["%loop1_5_0"])
+
+
+def test_inspect_counts_the_work_of_every_step(tmp_path):
+    found = flow.inspect(converted(tmp_path, 100))
+    assert found.survey.macs == 100 * 3 * (2 + 3)
+    assert found.speed.likely == "layers" and found.interval_cycles > 100
