@@ -156,6 +156,11 @@ def edited(network: IntegerNetwork, target: Target, given: Plan) -> Sketch:
 
 
 def _engine(given: Plan, target: Target) -> Engine:
+    if not given.engine:
+        raise InputError(
+            "The plan's architecture is shared, but it has no engine. For a plan with one, build "
+            "with --architecture shared and without --plan."
+        )
     try:
         engine = engine_of(given)
     except ValidationError as error:
