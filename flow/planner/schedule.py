@@ -13,29 +13,24 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nnef_fpga.flow.planner.cycles import Cycle, Cycles
-from nnef_fpga.hw.block import Circuits, Timing, beats
+from nnef_fpga.flow.planner.passages import (
+    LONG_AGO,
+    Passage,
+    Times,
+    earliest,
+    hold,
+    in_turn,
+    occupancy,
+    output_of,
+    periodic,
+    through,
+    written,
+)
+from nnef_fpga.hw.block import Circuits, Timing
 from nnef_fpga.hw.parts.edge import MOST_EDGE_CYCLES, Edge, links
 from nnef_fpga.hw.plan import Fold
-from nnef_fpga.quant.network import Ints
-
-Times = NDArray[np.float64]
-
-_MARGIN_CYCLES = 6  # From freeing a place to its next use, and the blocks' own tolerance.
-_LONG_AGO = -1e15
-
-
-@dataclass(frozen=True, eq=False)
-class _Passage:
-    """When the first and the last beat of each pixel, or the ends of each step, go by."""
-
-    first: Times
-    last: Times
-
-    def later(self, cycles: float) -> "_Passage":
-        return _Passage(self.first + cycles, self.last + cycles)
 
 
 @dataclass(frozen=True)
@@ -99,7 +94,7 @@ class Dataflow:
                 given = before.get(back.tensor.name)
                 if given and lap == 4:
                     # A new frame's state follows the last beat of the old one's.
-                    given = _Passage(*[np.full_like(given.last, given.last[-1])] * 2)
+                    given = Passage(*[np.full_like(given.last, given.last[-1])] * 2)
                 frame.serve(name, timings[name], (back,), [given])
             for name in (name for name in cycle.layers if name not in cycle.heads):
                 frame.add(name, timings[name], self._awaited(name))
@@ -107,12 +102,10 @@ class Dataflow:
         steady = (ends[3] - ends[1]) / 2
         return steady, max(ends[5] - ends[3] - 2 * steady, 0)
 
-    def step_starts(
-        self, name: str, outputs: Mapping[str, _Passage], interval: int | None
-    ) -> Times:
+    def step_starts(self, name: str, outputs: Mapping[str, Passage], interval: int | None) -> Times:
         """When a cell's state starts each step: a lap after the last, and with its inputs in."""
         cell = self.cell_of[name]
-        ready = np.full(cell.laps, 2 * _LONG_AGO)
+        ready = np.full(cell.laps, 2 * LONG_AGO)
         for reader in cell.layers:
             for index, edge in enumerate(self.links[reader].edges):
                 if edge.tensor.name in outputs and edge.tensor.name not in cell.layers:
@@ -120,7 +113,7 @@ class Dataflow:
                     arrived = outputs[edge.tensor.name].last.reshape(steps, -1)[:, -1]
                     ready[:steps] = np.maximum(ready[:steps], arrived)
         laps = np.full(cell.laps, self.lap(cell)[0])
-        return _serve(ready, ready, laps, interval).first
+        return in_turn(ready, ready, laps, interval).first
 
     def buffers(self, interval: int) -> Buffers:
         """The smaller of two sets: for layers that spread their work evenly, or that rush it."""
@@ -170,28 +163,28 @@ class _SingleFrame:
 
     def __init__(self, flow: Dataflow, *, in_steps: bool = False) -> None:
         self._flow, self._in_steps = flow, in_steps
-        self.outputs: dict[str, _Passage] = {}
+        self.outputs: dict[str, Passage] = {}
 
     def add(self, name: str, timing: Timing, edges: tuple[Edge, ...]) -> None:
         self.serve(name, timing, edges, [self.outputs.get(edge.tensor.name) for edge in edges])
 
     def serve(
-        self, name: str, timing: Timing, edges: tuple[Edge, ...], given: list[_Passage | None]
+        self, name: str, timing: Timing, edges: tuple[Edge, ...], given: list[Passage | None]
     ) -> None:
         flow = self._flow
         arrivals = []
         for edge, span, sent in zip(edges, timing.inputs, given, strict=False):
-            sent = sent or _Passage(*[np.full(len(span.first), _LONG_AGO)] * 2)
+            sent = sent or Passage(*[np.full(len(span.first), LONG_AGO)] * 2)
             # An edge's own latency matters only where a loop multiplies it.
-            sent = _through(sent, edge) if flow.states else sent.later(1)
-            arrivals.append(_written(sent, edge, None) if timing.stored else sent)
+            sent = through(sent, edge) if flow.states else sent.later(1)
+            arrivals.append(written(sent, edge, None) if timing.stored else sent)
         cycles = timing.step_cycles.astype(np.float64) * flow.stretch[name]
-        start, end = _earliest(timing, arrivals, None)
+        start, end = earliest(timing, arrivals, None)
         if not any(given):
             start[0] = 0
         if name in flow.cell_of and not self._in_steps:
-            _hold(start, flow.step_starts(name, self.outputs, None))
-        self.outputs[name] = _given(timing, _serve(start, end, cycles, None), cycles)
+            hold(start, flow.step_starts(name, self.outputs, None))
+        self.outputs[name] = output_of(timing, in_turn(start, end, cycles, None), cycles)
 
     def drop(self, name: str) -> None:
         del self.outputs[name]
@@ -205,7 +198,7 @@ class _Repeating:
 
     def __init__(self, flow: Dataflow, interval: int, *, even: bool) -> None:
         self._flow, self._interval, self._even = flow, interval, even
-        self._outputs: dict[str, _Passage] = {}
+        self._outputs: dict[str, Passage] = {}
         self._stays: dict[str, tuple[Times, Times]] = {}
         """When each pixel enters and leaves the buffer, for layers that may yet be postponed."""
         self.pixels: dict[str, int] = {}
@@ -231,27 +224,27 @@ class _Repeating:
         flow, interval = self._flow, self._interval
         arrivals = [self._outputs[edge.tensor.name].later(MOST_EDGE_CYCLES) for edge in edges]
         if timing.stored:
-            arrivals = [_written(arrivals[0], edges[0], interval)]
+            arrivals = [written(arrivals[0], edges[0], interval)]
         cycles = timing.step_cycles.astype(np.float64) * flow.stretch[name]
-        start, end = _earliest(timing, arrivals, interval)
+        start, end = earliest(timing, arrivals, interval)
         if not edges:
             start[0] = self._starts.get(name, 0)
         if name in flow.cell_of:
-            _hold(start, flow.step_starts(name, self._outputs, interval))
+            hold(start, flow.step_starts(name, self._outputs, interval))
         in_cell = any(name in cell.layers for cell in flow.cycles.cells)
         if not edges or (self._even and timing.stored and not in_cell):
             spread = (np.cumsum(cycles) - cycles) * interval / cycles.sum()
             start = spread + (start - spread).max()
-        steps = _serve(start, end, cycles, interval)
-        self._outputs[name] = _given(timing, steps, cycles)
+        steps = in_turn(start, end, cycles, interval)
+        self._outputs[name] = output_of(timing, steps, cycles)
 
         self.pixels[name], depths = 0, []
         for edge, span, arrival in zip(edges, timing.inputs, arrivals, strict=False):
             if timing.stored:
-                taken, freed = arrival, _periodic(steps.last, span.last, interval)
+                taken, freed = arrival, periodic(steps.last, span.last, interval)
                 self._store(name, arrival.first - MOST_EDGE_CYCLES, freed)
             else:
-                taken = _Passage(steps.first[span.first], steps.last[span.last])
+                taken = Passage(steps.first[span.first], steps.last[span.last])
                 if len(edges) > 1:
                     self._postpone(edge.tensor.name, taken)
             depths.append(self._queued_pixels(edge, taken, len(edges)) * edge.pixel_beats)
@@ -263,11 +256,11 @@ class _Repeating:
 
     def _store(self, name: str, entering: Times, leaving: Times) -> None:
         flow = self._flow
-        self.pixels[name] = _occupancy(entering, leaving, self._interval)
+        self.pixels[name] = occupancy(entering, leaving, self._interval)
         if flow.links[name].readers == 1 and flow.circuits[name].expands(flow.folds[name]):
             self._stays[name] = entering, leaving
 
-    def _postpone(self, source: str, taken: _Passage) -> None:
+    def _postpone(self, source: str, taken: Passage) -> None:
         """A layer that gives more than it stores works as late as the join after it allows."""
         if source not in self._stays:
             return
@@ -277,9 +270,9 @@ class _Repeating:
         if slack > 0:
             self._outputs[source] = given.later(slack)
             entering, leaving = self._stays[source]
-            self.pixels[source] = _occupancy(entering, leaving + slack, self._interval)
+            self.pixels[source] = occupancy(entering, leaving + slack, self._interval)
 
-    def _queued_pixels(self, edge: Edge, taken: _Passage, inputs: int) -> int:
+    def _queued_pixels(self, edge: Edge, taken: Passage, inputs: int) -> int:
         """What the edge's FIFO must hold; 0 if the edge needs none."""
         source, given = self._flow.links[edge.tensor.name], self._outputs[edge.tensor.name]
         if not source.edges and source.readers == 1:
@@ -288,86 +281,4 @@ class _Repeating:
             wait = max((taken.first - given.first).max(), (taken.last - given.last).max())
             if wait <= MOST_EDGE_CYCLES + 0.5:
                 return 0
-        return _occupancy(given.first, taken.last, self._interval)
-
-
-def _hold(start: Times, steps: Times) -> None:
-    """Keeps a cell's state from starting before `steps`. It works one step more than there are."""
-    firsts = start[:: len(start) // (len(steps) + 1)][:-1]
-    np.maximum(firsts, steps, out=firsts)
-
-
-def _through(sent: _Passage, edge: Edge) -> _Passage:
-    """When pixels leave an empty edge. A last beat that is cut into several ends later."""
-    before_last = (beats(edge.tensor, edge.lanes_in) - 1) * edge.lanes_in
-    pieces = beats(edge.tensor, edge.lanes_out) - before_last // edge.lanes_out
-    return _Passage(sent.first, sent.last + pieces - 1).later(edge.latency_cycles)
-
-
-def _written(arrival: _Passage, edge: Edge, interval: int | None) -> _Passage:
-    """When pixels that arrive so are in the reader's buffer, which takes a beat a cycle."""
-    writing = np.full(len(arrival.first), beats(edge.tensor, edge.lanes_out))
-    return _serve(arrival.first, arrival.last, writing, interval)
-
-
-def _given(timing: Timing, steps: _Passage, cycles: Times) -> _Passage:
-    """When a layer's output goes by, if its steps take `cycles` with their waits for DDR."""
-    waiting = (cycles - timing.step_cycles)[timing.output.first]
-    return _Passage(
-        steps.first[timing.output.first] + waiting + timing.first_delay,
-        steps.last[timing.output.last] + timing.last_delay,
-    )
-
-
-def lag_cycles(timing: Timing) -> float:
-    """How far a layer's output trails its input, when both move at the layer's own pace."""
-    ends = np.cumsum(timing.step_cycles)
-    starts = np.append(ends - timing.step_cycles, ends[-1])
-
-    def paced(pixels: int) -> Times:
-        return np.arange(1, pixels + 1) * ends[-1] / pixels
-
-    lag = (ends[timing.output.last] + timing.last_delay - paced(len(timing.output.last))).max()
-    if timing.stored:
-        first = np.minimum(timing.inputs[0].first, len(ends))
-        lag += (paced(len(first)) - starts[first]).max()
-    return float(lag)
-
-
-def _earliest(
-    timing: Timing, arrivals: list[_Passage], interval: int | None
-) -> tuple[Times, Times]:
-    """The earliest start and end that its inputs allow each step."""
-    count = len(timing.step_cycles)
-    start, end = np.full(count, 2 * _LONG_AGO), np.full(count, 2 * _LONG_AGO)
-    for span, arrival in zip(timing.inputs, arrivals, strict=False):
-        if timing.stored:
-            frames, step = np.divmod(span.first, count)
-            np.maximum.at(start, step, arrival.last - frames * (interval or -_LONG_AGO))
-        else:
-            np.maximum.at(start, span.first, arrival.first)
-            np.maximum.at(end, span.last, arrival.last)
-    return start, end
-
-
-def _serve(start: Times, end: Times, cycles: Times | Ints, interval: int | None) -> _Passage:
-    """Jobs of `cycles` in turn, none starting before its `start` or ending before its `end`."""
-    busy = np.cumsum(cycles, dtype=np.float64)
-    idle = np.maximum.accumulate(np.maximum(start + cycles, end) - busy)
-    previous = idle[-1] + busy[-1] - interval if interval else 2 * _LONG_AGO
-    ends = np.maximum(idle, previous) + busy
-    return _Passage(np.maximum(start, np.append(previous, ends[:-1])), ends)
-
-
-def _periodic(times: Times, steps: Ints, interval: int) -> Times:
-    """`times[steps]`, where a step may lie in another frame."""
-    frames, step = np.divmod(steps, len(times))
-    return times[step] + frames * interval
-
-
-def _occupancy(entering: Times, leaving: Times, interval: int) -> int:
-    """The most pixels that have begun to enter, and not yet left."""
-    moments = entering - _MARGIN_CYCLES
-    frames = np.floor((moments - leaving[0]) / interval)
-    gone = frames * len(leaving) + np.searchsorted(leaving, moments - frames * interval, "right")
-    return max(int((np.arange(1, len(entering) + 1) - gone).max()), 1)
+        return occupancy(given.first, taken.last, self._interval)

@@ -19,8 +19,9 @@ from nnef_fpga.flow.planner.estimate import (
     total_resources,
 )
 from nnef_fpga.flow.planner.options import Catalogue, Option, from_vector, variants, vector
+from nnef_fpga.flow.planner.passages import lag_cycles
 from nnef_fpga.flow.planner.program import Latency, Solution, choose, might_fit
-from nnef_fpga.flow.planner.schedule import Buffers, lag_cycles
+from nnef_fpga.flow.planner.schedule import Buffers
 from nnef_fpga.flow.planner.tiles import retiled
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.emit.top import overhead_resources
