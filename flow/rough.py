@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nnef_fpga.boards.board import Board
 from nnef_fpga.hw.plan import Architecture, Budget
 from nnef_fpga.quant import graph as g
+from nnef_fpga.quant.calibrate.structure import fixed
 from nnef_fpga.quant.loops import steps_of
 from nnef_fpga.quant.lower import Survey
 
@@ -16,6 +17,8 @@ _LAYERS_IN_LUTS = 0.5
 """Blocks also multiply in LUTs, which can bring their cycles down to this share."""
 _HEAVY_BYTES, _MANY_LAYERS, _LEAST_BLOCK_SITES = 600_000, 25, 250
 _DEEP_USES = 8
+_BLOCKS_A_PRODUCT = 5
+"""A product of two tensors comes with a softmax, sums and normalizations: so many blocks' worth."""
 _LAP_CYCLES = 70
 """The delays of a recurrent cell's layers, as in the plans of a GRU and an LSTM of 32 units."""
 
@@ -45,14 +48,17 @@ def on_chip_bytes(budget: Budget) -> int:
     return budget.bram36 * _BRAM36_BYTES + min(budget.lut, budget.lutram) * 4
 
 
-def is_deep(macs: int, weight_bytes: int, weighted_layers: int, budget: Budget) -> bool:
+def is_deep(
+    macs: int, weight_bytes: int, weighted_layers: int, tensor_products: int, budget: Budget
+) -> bool:
     """Whether blocks cannot fit, or would stream their weights, and each many times a frame.
 
     An engine reads them about once, and a search for such blocks takes minutes.
     """
     many = weighted_layers >= _MANY_LAYERS
     heavy = weight_bytes > max(on_chip_bytes(budget), _HEAVY_BYTES) * (1 if many else 2)
-    crowded = many and weighted_layers * _LEAST_BLOCK_SITES > budget.lut
+    blocks = weighted_layers + tensor_products * _BLOCKS_A_PRODUCT
+    crowded = many and blocks * _LEAST_BLOCK_SITES > budget.lut
     return crowded or (heavy and macs > _DEEP_USES * weight_bytes)
 
 
@@ -72,7 +78,12 @@ def rough(graph: g.Graph, found: Survey, board: Board) -> Rough:
     if steps := max(steps_of(graph.nodes).values(), default=0):
         return Rough({"layers": math.ceil(layers + steps * _LAP_CYCLES)}, "layers")
     shared = max(_engine_cycles(graph, found, board), floor)
-    if is_deep(found.macs, found.weight_bytes, sum(bool(row.macs) for row in found.rows), budget):
+    constant = fixed(graph)
+    products = sum(
+        isinstance(n.operation, g.MatMul) and constant.isdisjoint(n.inputs) for n in graph.nodes
+    )
+    weighted = sum(bool(row.macs) for row in found.rows) - products
+    if is_deep(found.macs, found.weight_bytes, weighted, products, budget):
         return Rough({"shared": math.ceil(shared)}, "shared")
     cycles: dict[Architecture, int] = {"layers": math.ceil(layers), "shared": math.ceil(shared)}
     return Rough(cycles, "shared" if shared < layers * _LAYERS_IN_LUTS else "layers")

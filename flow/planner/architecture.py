@@ -11,7 +11,7 @@ from nnef_fpga.flow.rough import is_deep
 from nnef_fpga.flow.target import Target
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.mixed.design import SharedDesign
-from nnef_fpga.hw.mixed.split import products, weight_count, weighted
+from nnef_fpga.hw.mixed.split import products, tensor_products, weight_count, weighted
 from nnef_fpga.hw.plan import Architecture, Plan
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork
@@ -56,7 +56,8 @@ def plan_design(
         return shared.edited(network, target, given).compiled(until)
     if given or architecture != "auto":
         return engine() if architecture == "shared" else blocks()
-    if is_deep(products(network), weight_count(network), len(weighted(network)), target.budget):
+    counts = len(weighted(network)), tensor_products(network)
+    if is_deep(products(network), weight_count(network), *counts, target.budget):
         return _either(engine, blocks)
     found = _either(blocks, engine)
     if isinstance(found, SharedDesign) or fps is not None:

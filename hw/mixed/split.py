@@ -43,6 +43,11 @@ def weight_count(network: IntegerNetwork) -> int:
     return sum(layer.weights.size for layer in weighted(network))
 
 
+def tensor_products(network: IntegerNetwork) -> int:
+    """How many layers multiply two matrices that are computed at run time."""
+    return sum(isinstance(layer, net.MatMul) for layer in network.layers)
+
+
 def weighted(network: IntegerNetwork) -> list[Conv | Depthwise]:
     return [layer for layer in network.layers if isinstance(layer, Conv | Depthwise)]
 

@@ -1,6 +1,7 @@
 """Chooses the engine for a network and a budget."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from math import inf
 from typing import Any
@@ -27,6 +28,8 @@ _QUEUES = [512 << shift for shift in range(6)]
 _WORTH_MORE = 0.97
 """A larger engine must bring the latency below this share."""
 _ESTIMATE_ERROR = 1.05
+_LOGIC_ERROR = 1.02
+"""A faster softmax must leave room for the error of the cost models."""
 
 
 def choose_engine(
@@ -97,7 +100,9 @@ def _with_dsps(array: Engine, budget: Budget, must_fit: bool = True) -> Engine |
     spare = budget.dsp - engine_resources(array).dsp
     rows = min(max(spare, 0) // (array.lanes // 2), array.rows)
     engine = array.model_copy(update={"dsp_rows": rows})
-    if engine.softmax_lanes > 1 and _beyond(engine_resources(engine), budget):
+    taken = engine_resources(engine)
+    padded = replace(taken, lut=taken.lut * _LOGIC_ERROR, carry4=taken.carry4 * _LOGIC_ERROR)
+    if engine.softmax_lanes > 1 and _beyond(padded, budget):
         slower = array.model_copy(update={"softmax_lanes": array.softmax_lanes // 2})
         return _with_dsps(slower, budget, must_fit)
     return None if must_fit and _beyond(engine_resources(engine), budget) else engine
