@@ -306,17 +306,14 @@ def _simulate(
 def _verdict(bench: Bench, simulation: Figures, prefix: str = "") -> Figures:
     """Mismatches with the reference, and how far the outputs are from `expected.npz`."""
     figures = {"mismatches": simulation["mismatches"]}
-    if (path := bench.inputs.with_name("expected.npz")).exists():
+    # Beside LiteRT, which rounds twice, one sample says little. The readers' tests compare all.
+    if not bench.job.samples and (path := bench.inputs.with_name("expected.npz")).exists():
         expected, outputs = _arrays(path), _arrays(bench.work / "outputs.npz")
         found = np.concatenate([x.reshape(len(x), -1) for x in outputs.values()], 1).astype(float)
-        wanted = np.concatenate(
-            [expected[name][: len(found)].reshape(len(found), -1) for name in outputs], 1
-        )
+        wanted = np.concatenate([expected[name].reshape(len(found), -1) for name in outputs], 1)
         if wanted.dtype.kind in "iu":
             figures["codes_off"] = int(np.abs(found - wanted).max())
-        elif bench.job.group not in ("sources", "shared") and all(
-            expected[name].ndim == 2 for name in outputs
-        ):
+        elif bench.job.group != "sources" and all(expected[name].ndim == 2 for name in outputs):
             figures["same_top_class"] = float(np.mean(found.argmax(1) == wanted.argmax(1)))
         else:
             error = np.square(found - wanted).sum()
