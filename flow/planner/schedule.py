@@ -28,7 +28,7 @@ from nnef_fpga.flow.planner.passages import (
     through,
     written,
 )
-from nnef_fpga.hw.block import Circuits, Timing
+from nnef_fpga.hw.block import Circuits, Timing, beats, ceil_div
 from nnef_fpga.hw.parts.edge import MOST_EDGE_CYCLES, Edge, links
 from nnef_fpga.hw.plan import Fold
 
@@ -92,9 +92,8 @@ class Dataflow:
             for name in cycle.heads:
                 back = self.links[name].edges[-1]
                 given = before.get(back.tensor.name)
-                if given and lap == 4:
-                    # A new frame's state follows the last beat of the old one's.
-                    given = Passage(*[np.full_like(given.last, given.last[-1])] * 2)
+                if given and lap == 4 and cycle.laps > 1:
+                    given = _restarted(self.links[name].edges[0], given.last[-1])
                 frame.serve(name, timings[name], (back,), [given])
             for name in (name for name in cycle.layers if name not in cycle.heads):
                 frame.add(name, timings[name], self._awaited(name))
@@ -282,3 +281,12 @@ class _Repeating:
             if wait <= MOST_EDGE_CYCLES + 0.5:
                 return 0
         return occupancy(given.first, taken.last, self._interval)
+
+
+def _restarted(edge: Edge, end: float) -> Passage:
+    """A cell's first state, which follows the `end` of the frame before at its source's pace."""
+    tensor = edge.tensor
+    pixel_cycles = 0 if edge.fifo.depth else beats(tensor, edge.lanes_in)
+    gathered = ceil_div(edge.lanes_out, edge.lanes_in) - 1
+    last = end + np.maximum(np.arange(1, tensor.pixels + 1) * pixel_cycles - gathered, 0)
+    return Passage(np.full(tensor.pixels, end), last)
