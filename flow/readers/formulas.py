@@ -31,6 +31,11 @@ def elu(b: Builder, x: Operand, alpha: float = 1.0) -> Operand:
     return f("select", f("lt", x, 0.0), below if alpha == 1 else f("mul", below, alpha), x)
 
 
+def hard_sigmoid(b: Builder, x: Operand, slope: float, offset: float) -> Operand:
+    line = ops.elementwise(b, "add", ops.elementwise(b, "mul", x, slope), offset)
+    return ops.clamp(b, line, 0.0, 1.0)
+
+
 def hard_swish(b: Builder, x: Operand) -> Operand:
     f = partial(ops.elementwise, b)
     return f("div", f("mul", x, ops.clamp(b, f("add", x, 3.0), 0.0, 6.0)), 6.0)

@@ -77,8 +77,7 @@ def _clip(n: Node) -> Operand:
 
 
 def _hard_sigmoid(n: Node) -> Operand:
-    line = n.apply("add", n.apply("mul", n[0], n.real("alpha", 0.2)), n.real("beta", 0.5))
-    return ops.clamp(n.b, line, 0.0, 1.0)
+    return formulas.hard_sigmoid(n.b, n[0], n.real("alpha", 0.2), n.real("beta", 0.5))
 
 
 def _selu(n: Node) -> Operand:

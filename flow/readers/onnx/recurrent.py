@@ -7,16 +7,18 @@ from functools import partial
 import numpy as np
 from onnx import AttributeProto
 
-from nnef_fpga.flow.readers import loops, ops
+from nnef_fpga.flow.readers import formulas, loops, ops
 from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupported
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
 
 _DIRECTIONS = {"forward": (1,), "reverse": (-1,), "bidirectional": (1, -1)}
-_FUNCTIONS = ("sigmoid", "tanh", "relu")
+_FUNCTIONS = ("sigmoid", "tanh", "relu", "hardsigmoid")
 _INPUT, _WEIGHTS, _RECURRENT, _BIASES, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = range(8)
 
 State = list[Operand]
 """The hidden state and, in an LSTM, the cell."""
+
+Function = Callable[[Operand], Operand]
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class _Direction:
     biases: Sequence[Operand]
     """Those of the recurrent products."""
     peepholes: Sequence[Operand]
-    functions: Sequence[str]
+    functions: Sequence[Function]
 
     def from_input(self, x: Operand) -> list[Operand]:
         """Each gate's product with the input, with all biases that may join it."""
@@ -50,11 +52,7 @@ class _Direction:
         total = _sum(self.n, terms)
         if clip := self.n.real("clip", 0.0):
             total = ops.clamp(self.n.b, total, -clip, clip)
-        return self.squash(function, total)
-
-    def squash(self, function: int, x: Operand) -> Operand:
-        name = self.functions[function]
-        return self.n.apply("max", x, 0.0) if name == "relu" else self.n.apply(name, x)
+        return self.functions[function](total)
 
 
 def _is_zero(x: Operand) -> bool:
@@ -99,7 +97,7 @@ def _lstm_step(d: _Direction, inputs: Sequence[Operand], state: State) -> State:
     keep = n.apply("sub", 1.0, take) if n.integer("input_forget", 0) else gate(2, cell)
     new = d.activate(1, inputs[3], d.product(hidden, 3))
     cell = _sum(n, [_times(n, take, new), _times(n, keep, cell)])
-    return [_times(n, gate(1, cell), d.squash(2, cell)), cell]
+    return [_times(n, gate(1, cell), d.functions[2](cell)), cell]
 
 
 @dataclass(frozen=True)
@@ -116,12 +114,26 @@ class _Cell:
         return state[:1], state
 
 
-def _functions(n: Node, cell: _Cell, directions: int) -> list[str]:
+def _functions(n: Node, cell: _Cell, directions: int) -> list[Function]:
     given = n.attribute("activations", AttributeProto.STRINGS, [])
     names = [name.decode().lower() for name in given] or [*cell.functions] * directions
     if unknown := set(names) - set(_FUNCTIONS):
         raise Unsupported(f"its activation {min(unknown)} is not one of {', '.join(_FUNCTIONS)}")
-    return names
+    if len(names) < len(cell.functions) * directions:
+        raise Malformed(f"it names {len(names)} of {len(cell.functions) * directions} activations")
+    # Each function that has parameters takes the next of them.
+    slopes, offsets = (
+        iter(n.attribute(f"activation_{name}", AttributeProto.FLOATS, []))
+        for name in ("alpha", "beta")
+    )
+
+    def function(name: str) -> Function:
+        if name == "hardsigmoid":
+            slope, offset = next(slopes, 0.2), next(offsets, 0.5)
+            return lambda x: formulas.hard_sigmoid(n.b, x, slope, offset)
+        return (lambda x: n.apply("max", x, 0.0)) if name == "relu" else partial(n.apply, name)
+
+    return list(map(function, names))
 
 
 def _layer(cell: _Cell, n: Node) -> list[Operand]:

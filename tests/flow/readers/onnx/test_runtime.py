@@ -169,6 +169,14 @@ def test_earlier_opsets_and_the_runtimes_own_operators(tmp_path, case):
         ("RNN", 1, 'activations = ["Relu", "Tanh"]', ""),
         ("GRU", 3, "linear_before_reset = 0", ""),
         ("GRU", 3, "linear_before_reset = 1", ""),
+        ("GRU", 3, 'activations = ["HardSigmoid", "Tanh", "HardSigmoid", "Relu"]', ""),
+        (
+            "RNN",
+            1,
+            'activations = ["Tanh", "HardSigmoid"], activation_alpha = [0.3], '
+            "activation_beta = [0.4]",
+            "",
+        ),
         ("LSTM", 4, "clip = 0.8", ", h, p"),
         ("LSTM", 4, "input_forget = 1", ""),
     ],
