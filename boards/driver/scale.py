@@ -12,6 +12,8 @@ _FAR_SHARE = 0.1
 _LEAST_CODE_SPAN = 64
 _LEAST_PICTURE_VALUES = 64
 _MOST_STANDARDIZED = 4
+_MASKED = -5000
+"""In a format that ends at zero, a value below this is the mask of an attention layer."""
 
 _IMAGENET = ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 """The mean and deviation of ImageNet's red, green and blue, as torchvision and timm apply them."""
@@ -23,6 +25,8 @@ def far_outside(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     Whole numbers over a wide span get only a tenth. They are codes or pixels, and those of another
     format miss this one by half at most, as -128 to 127 misses 0 to 255.
     """
+    if np.max(high) <= 0:
+        x = np.where(x < _MASKED, low, x)
     are_codes = float(x.max()) - float(x.min()) > _LEAST_CODE_SPAN and (x == np.floor(x)).all()
     margin = np.where(high > low, (high - low) / (10 if are_codes else 2), np.inf)
     return (x < low - margin) | (x > high + margin)
