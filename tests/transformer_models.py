@@ -80,6 +80,11 @@ ATTENTIONS = {
         f"{_SCORES} row = Reshape(present, keys) gone = Equal(row, zero) "
         f"z = Where(gone, infinity, s) {_VALUES}",
     ),
+    "spelled-softmax": (
+        13,
+        f"{_SCORES} z = Add(s, huge) top = ReduceMax<axes = [-1]>(z) d = Sub(z, top) e = Exp(d) "
+        "total = ReduceSum(e, last)" + _VALUES.replace("Softmax<axis = -1>(z)", "Div(e, total)"),
+    ),
     "over-queries": (13, _SCORES + " z = Identity(s) " + _VALUES.replace("-1", "2")),
     "operator": (23, f"n = Attention<{_HEADS}, is_causal = 1>(q, k, v)"),
     "operator-padding": (
@@ -119,7 +124,7 @@ def write(folder, rng, opset, body, *, tokens=6, width=8):
         **{"least": float(np.finfo(np.float32).min), "causal": causal},
         **{"infinities": np.where(causal, 0, -np.inf), "huge": np.where(causal, 0, -1e9)},
         **{"split": [1, tokens, 2, width // 2], "joined": [1, tokens, width]},
-        **{"keys": [1, 1, 1, tokens], "square": [1, 1, tokens, tokens]},
+        **{"keys": [1, 1, 1, tokens], "square": [1, 1, tokens, tokens], "last": [-1]},
         **{"cos": np.cos(angles), "sin": np.sin(angles)},
     }
     names = "qkv" if "(q" in body and "(h" not in body else "h"

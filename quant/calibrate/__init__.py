@@ -7,6 +7,7 @@ May import: quant, quant.real, quant.lower, quant.lower.values.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 
@@ -21,7 +22,7 @@ from nnef_fpga.quant.calibrate.folding import (
     fold_constants,
     multiply_by_reciprocals,
 )
-from nnef_fpga.quant.calibrate.normalizing import respell_normalizations
+from nnef_fpga.quant.calibrate.normalizing import normalize_twice, respell_normalizations
 from nnef_fpga.quant.calibrate.observation import observe
 from nnef_fpga.quant.calibrate.parts import divide
 from nnef_fpga.quant.calibrate.placement import inherit_formats, sharing_groups
@@ -65,6 +66,22 @@ def calibrate(
     width, and CheckError is raised if no widths let every output reach that signal to error.
     """
     graph = multiply_by_reciprocals(respell_normalizations(graph))
+    try:
+        return _calibrated(graph, samples, bits, min_db, progress)
+    except CheckError:
+        if (twice := normalize_twice(graph)) is not graph:
+            with suppress(CheckError):
+                return _calibrated(twice, samples, bits, min_db, progress)
+        raise
+
+
+def _calibrated(
+    graph: g.Graph,
+    samples: Mapping[str, Reals],
+    bits: int,
+    min_db: float | None,
+    progress: Callable[[str], None],
+) -> Calibrated:
     folded = inherit_formats(fold_batch_norm(fold_constants(graph)))
     count = len(samples[graph.inputs[0]])
     if not any(isinstance(node.operation, g.Update) for node in graph.nodes):

@@ -29,7 +29,10 @@ _JOINS = tuple(map(g.Elementwise, ("copy", "neg", "add", "sub", "select", "max",
 
 @dataclass(frozen=True)
 class Masked:
-    """A tensor that, times `gain`, is a term of the `scores` of a softmax along `axes`."""
+    """A tensor that, times `gain`, is a term of the `scores` of a softmax along `axes`.
+
+    Those count from the last, since the values of a cell's tensor have an axis of steps too.
+    """
 
     name: str
     scores: str
@@ -39,7 +42,7 @@ class Masked:
     def visible(self, values: Mapping[str, Reals], exact: Mapping[str, Reals]) -> Reals:
         """The tensor in `values`, with no more of a mask than hides the `exact` scores."""
         scores, x = exact[self.scores], values[self.name]
-        largest = scores.max(tuple(axis + 1 for axis in self.axes), keepdims=True)
+        largest = scores.max(self.axes, keepdims=True)
         masked = scores < np.maximum(largest - _MASKED_BELOW, _LEAST_SCORE)
         if not masked.any():
             return x
@@ -66,7 +69,9 @@ def masked_terms(graph: g.Graph) -> dict[str, Masked]:
     for node in reversed(graph.nodes):
         operation, after = node.operation, found.get(node.output)
         if isinstance(operation, g.Softmax):
-            offer(Masked(node.inputs[0], node.inputs[0], operation.axes))
+            rank = len(graph.tensors[node.output].shape)
+            axes = tuple(axis - rank for axis in operation.axes)
+            offer(Masked(node.inputs[0], node.inputs[0], axes))
         elif after and (gain := _gain(graph, node)):
             for name in node.inputs[operation == g.Elementwise("select") :]:
                 offer(Masked(name, after.scores, after.axes, after.gain * gain))

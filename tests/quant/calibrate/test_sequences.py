@@ -36,3 +36,14 @@ def test_a_slow_state_gets_the_bits_that_it_needs(tmp_path, streams):
         return decibels(y, in_float(source, x, **options))
 
     assert reached(bits=8) < 20 and reached() >= 22
+
+
+def test_a_term_from_outside_a_cell_may_join_a_rectified_sum(tmp_path):
+    text = """one (float[5,3] x) => (float[3] y) {
+        m = ReduceMean<axes = [0], keepdims = 0>(x)  context = MatMul(m, w)
+        y = Scan<num_scan_inputs = 1, body = cell (float[3] s, float[3] v) => (float[3] n) {
+            a = MatMul(s, w)  b = Add(a, v)  c = Add(b, context)  n = Relu(c) }>(zero, x) }"""
+    source = save(tmp_path, text, zero=np.zeros(3), w=RANDOM.normal(size=(3, 3)) / 4)
+    x = RANDOM.normal(size=(24, 5, 3))
+    flow.quantize(source, x, tmp_path / "model")
+    assert decibels(flow.run(tmp_path / "model", x).outputs["y"], in_float(source, x)) >= 22
