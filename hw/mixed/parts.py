@@ -9,6 +9,7 @@ from nnef_fpga.hw.mixed.softmax import LoadedSoftmax
 from nnef_fpga.hw.mixed.split import Split, plain_view, split
 from nnef_fpga.hw.plan import Plan
 from nnef_fpga.hw.shared.compiler import Ddr, compile_network, unsupported
+from nnef_fpga.hw.shared.operations.wide import without_wide_sums
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork, Layer, SelectChannels
 
@@ -24,9 +25,11 @@ def halves(network: IntegerNetwork, plan: Plan) -> Split:
 def single_layers(parts: Split, plan: Plan) -> dict[str, Split]:
     """A network for each layer that needs a program, by its output. Blocks need none.
 
-    The softmax unit works with the tables after it, on a copy that the engine makes.
+    A sum that is wider than a byte goes with the layer that rounds it. The softmax unit works with
+    the tables after it, on a copy that the engine makes.
     """
-    found = {layer.name: Split(_alone(layer), None) for layer in parts.body.layers}
+    layers = without_wide_sums(parts.body.layers, [view.stream.name for view in parts.body.outputs])
+    found = {layer.name: Split(_alone(layer), None) for layer in layers}
     if parts.tail and not plan.layers:
         handed = parts.body.outputs[-1].stream
         copy = SelectChannels((handed,), parts.tail.inputs[0].stream, np.arange(handed.channels))
