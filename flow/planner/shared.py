@@ -178,6 +178,8 @@ def _engine(given: Plan, target: Target) -> Engine:
 
 def _split(network: IntegerNetwork, lacking: dict[str, str]) -> Split:
     """A tail is for a model's last steps. It may not take most of the work."""
+    if not network.layers:
+        raise InputError("The model computes nothing, so a shared engine has no work." + TRY_LAYERS)
     parts = split(network, lacking)
     if parts is None or (parts.tail and products(parts.tail) > products(parts.body)):
         wide = any(layer.output.bits > 8 and layer.name in lacking for layer in network.layers)

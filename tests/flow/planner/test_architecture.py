@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from shared_builds import residual, tiny_plan
 
@@ -78,6 +80,12 @@ def test_a_stored_plan_gives_the_same_design(classifier, tmp_path):
 def test_an_edit_that_cannot_be_built_is_named(classifier, fields, message):
     with pytest.raises(InputError, match=message):
         plan_design(classifier, SMALL, given=tiny_plan(**{"softmax": True} | fields))
+
+
+def test_a_model_that_computes_nothing_gets_no_engine(classifier):
+    network = replace(classifier, layers=(), outputs=classifier.inputs)
+    with pytest.raises(InputError, match="computes nothing"):
+        plan_design(network, SMALL, architecture="shared")
 
 
 def test_wide_codes_early_in_a_model_are_refused_by_name(tmp_path):
