@@ -1,7 +1,7 @@
 """The compiler's steps in their order, from an integer network to an image."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +24,6 @@ from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.instructions import INSTRUCTION_BYTES, Region, encode
 from nnef_fpga.hw.shared.operations.lowering import Lowered, lower
 from nnef_fpga.hw.shared.operations.operation import Tensor
-from nnef_fpga.quant import network as net
 from nnef_fpga.quant.network import IntegerNetwork, Stream
 
 
@@ -38,15 +37,13 @@ def compile_network(
     engine: Engine,
     ddr: Ddr,
     *,
-    keep: Collection[str] = (),
     pixel_major: Collection[str] = (),
 ) -> Compiled:
     """Raises InputError, which names the layer, if the engine lacks an operation or a width.
 
-    The streams in `keep` are further outputs. Outputs in `pixel_major` have each pixel's words
-    side by side.
+    Outputs in `pixel_major` have each pixel's words side by side.
     """
-    lowered = lower(network, engine, keep, pixel_major)
+    lowered = lower(network, engine, pixel_major)
     groups = Partition(lowered, engine, ddr).placed()
     homes, sizes = _homes(engine, lowered, groups)
     assembler = Assembler(engine, sizes)
@@ -84,7 +81,7 @@ def compile_network(
         program=program,
         passes=tuple(assembler.passes),
         owners=tuple(writer.owners),
-        layers=_profile(engine, network, groups, writer, timeline),
+        layers=_profile(engine, network, writer, timeline),
         latency_cycles=round(timeline.end),
         spills=spills,
     )
@@ -141,45 +138,14 @@ def _linked(parameters: bytearray, program: Program) -> bytes:
     return bytes(image)
 
 
-def _macs(layer: net.Layer) -> int:
-    if isinstance(layer, net.MatMul):
-        return layer.output.pixels * layer.output.channels * layer.inputs[0].channels
-    return layer.weights.size * layer.output.pixels if hasattr(layer, "weights") else 0
-
-
 def _profile(
-    engine: Engine,
-    network: IntegerNetwork,
-    groups: Sequence[Placed],
-    writer: Writer,
-    timeline: Timeline,
+    engine: Engine, network: IntegerNetwork, writer: Writer, timeline: Timeline
 ) -> tuple[LayerProfile, ...]:
     """Each cycle goes to the layer whose instruction finishes next, and the rest to the last."""
     cycles: Counter[str] = Counter()
     ends = np.round([0, *timeline.computes[:-1], timeline.end]).astype(np.int64)
     for owner, spent in zip(writer.owners, np.diff(ends).tolist(), strict=True):
         cycles[owner] += spent
-    places: Mapping[str, tuple[int, str]] = {
-        name: (number, operation.layers[0])
-        for number, placed in reversed(list(enumerate(groups)))
-        for operation in placed.group.operations
-        for name in operation.layers
-    }
-    macs = {layer.name: _macs(layer) for layer in network.layers}
-    rows = []
-    for name in macs | dict.fromkeys(writer.owners, 0):
-        group, first = places.get(name, (0, name))
-        products = macs.get(name, 0)
-        rows.append(
-            LayerProfile(
-                name,
-                group,
-                cycles[name],
-                products,
-                products / max(cycles[name] * engine.rows * engine.lanes, 1),
-                writer.read[name] * engine.lanes,
-                writer.written[name] * engine.lanes,
-                first if first != name else None,
-            )
-        )
-    return tuple(rows)
+    names = dict.fromkeys([*(layer.name for layer in network.layers), *writer.owners])
+    read, written, lanes = writer.read, writer.written, engine.lanes
+    return tuple(LayerProfile(n, cycles[n], read[n] * lanes, written[n] * lanes) for n in names)

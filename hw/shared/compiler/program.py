@@ -85,20 +85,14 @@ class Port:
 class LayerProfile:
     """`cycles` are predicted, with the waits before the layer's instructions.
 
-    A table that is `fused_into` the layer before it takes nothing of its own. Layers of one `group`
-    hand their results on without DDR.
+    A table that is fused into the layer before it takes nothing of its own.
     """
 
     name: str
-    group: int
-    cycles: int = 0
-    macs: int = 0
-    utilization: float = 0
-    """Of the array's multipliers over those cycles, as a share of 1."""
-    read_bytes: int = 0
+    cycles: int
+    read_bytes: int
     """Parameters and inputs."""
-    written_bytes: int = 0
-    fused_into: str | None = None
+    written_bytes: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,15 +51,10 @@ def blaming(name: str) -> Iterator[None]:
         raise InputError(f"{name} cannot run on the shared engine: {error}.") from None
 
 
-def lower(
-    network: IntegerNetwork,
-    engine: Engine,
-    keep: Collection[str] = (),
-    pixel_major: Collection[str] = (),
-) -> Lowered:
-    """The streams in `keep` are outputs too. Raises InputError at the first layer that it lacks."""
-    network = in_bytes(network, keep)
-    walk = Walk(network, engine, keep, pixel_major)
+def lower(network: IntegerNetwork, engine: Engine, pixel_major: Collection[str] = ()) -> Lowered:
+    """Raises InputError at the first layer that the engine lacks."""
+    network = in_bytes(network)
+    walk = Walk(network, engine, pixel_major)
     for layer in network.layers:
         with blaming(layer.name):
             *shares, last = in_shares(layer)
@@ -70,9 +65,8 @@ def lower(
     return walk.finish()
 
 
-def in_bytes(network: IntegerNetwork, keep: Collection[str]) -> IntegerNetwork:
-    wanted = [*(view.stream.name for view in network.outputs), *keep]
-    layers = without_wide_sums(network.layers, wanted)
+def in_bytes(network: IntegerNetwork) -> IntegerNetwork:
+    layers = without_wide_sums(network.layers, [view.stream.name for view in network.outputs])
     return replace(network, layers=tuple(new for old in layers for new in without_pair_table(old)))
 
 
@@ -99,14 +93,10 @@ class Walk:
     """Takes layers in their order. `tensors` holds where each stream so far has its codes."""
 
     def __init__(
-        self,
-        network: IntegerNetwork,
-        engine: Engine,
-        keep: Collection[str],
-        pixel_major: Collection[str],
+        self, network: IntegerNetwork, engine: Engine, pixel_major: Collection[str]
     ) -> None:
         self._engine, self._pixel_major = engine, pixel_major
-        self._wanted = dict.fromkeys([*(view.stream.name for view in network.outputs), *keep])
+        self._wanted = dict.fromkeys(view.stream.name for view in network.outputs)
         self._readers: dict[str, list[net.Layer]] = defaultdict(list)
         for layer in network.layers:
             for stream in layer.inputs:

@@ -27,9 +27,9 @@ def unsupported(network: IntegerNetwork, engine: Engine | None = None) -> dict[s
     Of the roundings it tries only staircases, so it is quick and needs no real weights.
     """
     engine, reasons = engine or ablest_engine(network), {}
-    layers = in_bytes(network, ()).layers
+    layers = in_bytes(network).layers
     for layer in layers:
-        walk = Walk(IntegerNetwork((), (), (layer,)), engine, (), ())
+        walk = Walk(IntegerNetwork((), (), (layer,)), engine, ())
         walk.tensors = {stream.name: walk.tensor(stream) for stream in layer.inputs}
         try:
             walk.add(layer)

@@ -86,10 +86,11 @@ def test_the_scratch_is_reused_by_lifetime():
     assert 0 < scratch(10) <= 2 * 32 * 32 * 8
 
 
-def test_kept_streams_are_outputs_too():
-    network, frames = bottlenecks(6)
-    compiled = compile_network(network, Engine(), DDR, keep=["layer1", "input"])
-    assert set(compiled.outputs) == {"layer3", "layer1", "input"} and is_exact(compiled, frames)
+def test_an_inner_stream_and_the_input_can_be_outputs_too():
+    s = Sketch(np.random.default_rng(0), 6, 6, 8)
+    x = s.filter(s.input, 32)
+    compiled = compile_network(s.network(s.filter(x, 8), x, s.input), Engine(), DDR)
+    assert set(compiled.outputs) == {"layer1", "layer0", "input"} and is_exact(compiled, s.frames)
 
 
 @pytest.mark.parametrize("kind", [Load, Compute, Store])
@@ -116,7 +117,6 @@ def test_the_profile_adds_up_to_the_latency_and_the_estimate_is_near():
     network, _ = bottlenecks()
     compiled = compile_network(network, Engine(), DDR)
     assert sum(layer.cycles for layer in compiled.layers) == compiled.latency_cycles
-    assert compiled.layers[0].macs == 24 * 24 * 8 * 32
     assert estimate_cycles(network, Engine(), DDR) == pytest.approx(compiled.latency_cycles, 0.1)
 
 

@@ -9,6 +9,7 @@ import pytest
 from exact_graphs import convolution, junction, movement, pooling, random_case, upsampling
 from shared_networks import DDR, Sketch
 
+from nnef_fpga.hw.mixed.split import layer_products
 from nnef_fpga.hw.shared.compiler import compile_network, interpret, unsupported
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.operations.lowering import lower
@@ -89,7 +90,8 @@ def test_a_first_layer_reads_several_pixels_a_word_also_through_a_table():
     signed = s.like(s.input, low=-128, high=127)
     x = s.add(net.Table((s.input,), signed, np.arange(-128, 128)[None]))
     compiled = check(s, s.filter(x, 16, 7, 2), Engine(lanes=16))
-    assert compiled.inputs["input"].pixel == 3 and compiled.layers[1].utilization > 0.3
+    use = layer_products(s.layers[1]) / (compiled.layers[1].cycles * 3 * 16 * 16)
+    assert compiled.inputs["input"].pixel == 3 and use > 0.3
 
 
 def test_tables_join_the_layer_before_unless_its_codes_are_wanted():
@@ -97,7 +99,7 @@ def test_tables_join_the_layer_before_unless_its_codes_are_wanted():
     x = y = s.filter(s.input, 4)
     for _ in range(2):
         y = s.add(net.Table((y,), s.like(y), s.codes(y, (1, 256))))
-    assert [layer.fused_into for layer in check(s, y).layers] == [None, x.name, x.name]
+    assert set(check(s, y).owners) == {x.name}
     assert len(lower(s.network(x, y), Engine()).operations) == 2
 
 
