@@ -173,10 +173,11 @@ def build(
     if reused:
         require_same_logic(reused, summary)
     if reused and not (earlier.path.exists() and earlier.path.samefile(reused)):
-        inherited, reuse_notes = made_from_logic(reused)
+        inherited, reuse_notes = made_from_logic(reused, files)
         files |= inherited
     had_bitstream = (earlier.path / implementation.BITSTREAM).is_file()
-    bitstream_files = implementation.FILES if implementation.outlives(earlier, files) else ()
+    stays = implementation.BITSTREAM not in files and implementation.outlives(earlier, files)
+    bitstream_files = implementation.FILES if stays else ()
     notes = write_files(
         output,
         files,

@@ -1,5 +1,7 @@
 """What a build takes from an earlier one whose shared engine it reuses."""
 
+from collections.abc import Mapping
+
 from nnef_fpga.boards.board import Board
 from nnef_fpga.flow.files import Content, StrPath
 from nnef_fpga.flow.folder import implementation
@@ -45,10 +47,17 @@ def require_same_logic(folder: Folder, summary: Summary) -> None:
     )
 
 
-def made_from_logic(folder: Folder) -> tuple[dict[str, Content], tuple[str, ...]]:
-    """The bitstream, its reports and the counts, which hold for any model; and notes."""
+def made_from_logic(
+    folder: Folder, files: Mapping[str, Content]
+) -> tuple[dict[str, Content], tuple[str, ...]]:
+    """The bitstream, its reports and the counts, which hold for any model; and notes.
+
+    A bitstream is taken only if it was made from the same Verilog as the new build's `files`.
+    """
     names, notes = [SYNTHESIS, ROUTING], ()  # type: list[str], tuple[str, ...]
-    if implementation.stored(folder) and not implementation.current(folder):
+    if not implementation.outlives(folder, files):
+        notes = (f"The bitstream in {folder.path} was made from other files, and was left.",)
+    elif implementation.stored(folder) and not implementation.current(folder):
         notes = (f"The bitstream in {folder.path} is not of its files as they are, and was left.",)
     else:
         names += implementation.FILES
