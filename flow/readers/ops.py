@@ -244,13 +244,33 @@ def check_reflection(shape: Sequence[int], pairs: Sequence[Sequence[int]], borde
             raise Unsupported(f"a padding of {max(pair)} is more than {extent} items can reflect")
 
 
+def _uncast(indices: Handle) -> Handle:
+    """The float input that these are the whole part of, if any: Keras takes its tokens so.
+
+    An input of indices is refused unless it holds whole numbers, so the cast changes nothing.
+    """
+    match indices:
+        case Handle(
+            operation=ir.Elementwise("mul"),
+            inputs=(
+                Handle(operation=ir.Elementwise("sign"), inputs=(x,)),
+                Handle(
+                    operation=ir.Elementwise("floor"),
+                    inputs=(Handle(operation=ir.Elementwise("abs"), inputs=(same,)),),
+                ),
+            ),
+        ) if x is same and not (x.inputs or x.varies or x.format):
+            return x
+    return indices
+
+
 def gather(b: Builder, x: Operand, indices: Handle | ArrayLike, axis: int) -> Operand:
     """`np.take`. Constant indices become slices: one for each run of evenly spaced items."""
     axis = normalize_axis_index(axis, x.ndim)
     if isinstance(indices, Handle):
         if b.is_constant(x) and not b.is_constant(indices):
             taken = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-            return b.node(ir.Gather(axis), [x, indices], taken)
+            return b.node(ir.Gather(axis), [x, _uncast(indices)], taken)
         indices = b.require(indices, "its table or its indices")
     places, extent = np.asarray(indices).astype(np.int64), x.shape[axis]
     if ((places < -extent) | (places >= extent)).any():
