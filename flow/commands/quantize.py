@@ -24,6 +24,7 @@ from nnef_fpga.quant.calibrate.screening import screen
 from nnef_fpga.quant.cutting import cut
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.graph import Graph
+from nnef_fpga.quant.loops import steps_of
 from nnef_fpga.quant.lower import check_meaning, check_scales
 
 DEFAULT_BITS = 8
@@ -153,6 +154,8 @@ def _needed(graph: Graph) -> Graph:
     graph = cut(graph)
     check_meaning(graph)
     check_scales(graph)
+    if steps_of(graph.nodes):
+        nnef.write_files(graph)  # Refuses too many steps now, not after calibrating through them.
     return graph
 
 

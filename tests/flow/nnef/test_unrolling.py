@@ -86,3 +86,9 @@ def test_inspect_counts_the_work_of_every_step(tmp_path):
     found = flow.inspect(converted(tmp_path, 100))
     assert found.survey.macs == 100 * 3 * (2 + 3)
     assert found.speed.likely == "layers" and found.interval_cycles > 100
+
+
+def test_too_many_steps_are_refused_before_any_sample_is_read(tmp_path):
+    source = write_layer(tmp_path, "LSTM", np.random.default_rng(0), steps=20_000, **SIZES)
+    with pytest.raises(flow.InputError, match="20,000 steps, the model is too long"):
+        flow.quantize(source, tmp_path / "absent.npy", tmp_path / "model")
