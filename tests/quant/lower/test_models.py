@@ -117,7 +117,7 @@ def test_until_names_the_outputs(tmp_path):
 
 def test_survey_lists_every_problem_without_data(tmp_path):
     lines = [
-        "a = matmul(x, x, transposeB = true)",
+        "a = conv(x, tile(x, repeats = [3, 1, 1, 1]))",
         "w = variable(shape = [2, 3, 3, 3], label = 'w')",
         "b = conv(a, w)",
         "c = max_pool(b, size = [1, 2, 2, 2])",
@@ -133,7 +133,7 @@ def test_survey_lists_every_problem_without_data(tmp_path):
         (10, "y", "unsupported"),
     ]
     row = next(row for row in found.rows if row.name == "b")
-    assert (row.operation, row.format, row.macs, row.weight_bytes) == ("conv", "int8", 864, 216)
+    assert (row.operation, row.format, row.macs, row.weight_bytes) == ("conv", "int8", 1080, 216)
 
 
 def test_padding_far_below_the_codes_never_wins_a_maximum(tmp_path):
