@@ -83,8 +83,11 @@ class Setup(wiring.Component):
             return Mux(of.tables, _Step.DRAIN, _Step.OFFER)
 
         lane_bits = engine.lanes.bit_length() - 1
-        lane, used = index[:lane_bits], index[lane_bits:] < header.used
+        lane, slot = index[:lane_bits], index[lane_bits:][: len(header.used)]
         dense = header.matrix == Matrix.DENSE
+        # Whether the row is a tap's, and whether it ends a word of the queue. These are registers,
+        # since `ready` has far to go to the queue's block RAM.
+        used, takes = Signal(reset_less=True), Signal(reset_less=True)
         kept = Signal(engine.lanes, init=(1 << engine.lanes) - 1)
         sets = {name: Signal(name=f"sets_{name}") for name in ("weights", "rescales", "tables")}
         passes = Signal(len(self.instructions.payload.passes), init=1)
@@ -93,7 +96,7 @@ class Setup(wiring.Component):
         with m.Switch(step):
             with m.Case(_Step.HEADER):
                 m.d.comb += words.ready.eq(self.instructions.valid)
-                m.d.sync += age.eq(0)
+                m.d.sync += [age.eq(0), used.eq(1), takes.eq(coming.matrix == Matrix.DENSE)]
                 with m.If(words.valid & words.ready):
                     m.d.sync += held.eq(shifted)
                     rest = Mux(coming.rescales, _Step.WAIT, closing(coming))
@@ -101,11 +104,14 @@ class Setup(wiring.Component):
                     count(header_words(engine), then)
             with m.Case(_Step.WEIGHTS):
                 m.d.comb += [
-                    words.ready.eq(used & (dense | lane.all())),
+                    words.ready.eq(takes),
                     kept.eq(Cat(used & (dense | (lane == n)) for n in range(engine.lanes))),
                 ]
                 with m.If(words.valid | ~used):
                     m.d.comb += sets["weights"].eq(1)
+                    more = used & ~(lane.all() & (slot + 1 == header.used))
+                    ends_word = dense | (lane == engine.lanes - 2)
+                    m.d.sync += [used.eq(more), takes.eq(more & ends_word)]
                     rescaling = Mux(waited, _Step.RESCALES, _Step.WAIT)
                     count(engine.rows, Mux(header.rescales, rescaling, closing(header)))
             with m.Case(_Step.WAIT), m.If(waited):
