@@ -54,6 +54,14 @@ class EngineBoard:
             self.harness.run(100)
         raise TimeoutError(f"the status stays {status:#x}")
 
+    def predict(self, compiled, frames, rng):
+        """The outputs of a compiled network, for one frame of each input. Buffers start random."""
+        image = np.append(np.frombuffer(compiled.image, np.uint8), noise(rng, compiled.scratch_bytes))
+        results = noise(rng, 1, compiled.output_bytes)
+        self.start(image, compiled.pack(frames)[None], results)
+        assert self.wait(cycles=50 * compiled.latency_cycles) == 0
+        return compiled.unpack(results[0])
+
     def reset(self):
         for register in (Register.CONTROL, TransferRegister.CONTROL):
             self.harness.write(register, 2)
