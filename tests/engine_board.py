@@ -56,7 +56,9 @@ class EngineBoard:
 
     def predict(self, compiled, frames, rng):
         """The outputs of a compiled network, for one frame of each input. Buffers start random."""
-        image = np.append(np.frombuffer(compiled.image, np.uint8), noise(rng, compiled.scratch_bytes))
+        image = np.append(
+            np.frombuffer(compiled.image, np.uint8), noise(rng, compiled.scratch_bytes)
+        )
         results = noise(rng, 1, compiled.output_bytes)
         self.start(image, compiled.pack(frames)[None], results)
         assert self.wait(cycles=50 * compiled.latency_cycles) == 0

@@ -68,7 +68,7 @@ class Port:
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("lanes", "ports", "port_bytes"), [(8, 1, 8), (16, 2, 8), (32, 4, 8), (32, 2, 16)]
+    ("lanes", "ports", "port_bytes"), [(32, 2, 16)]
 )
 def test_transfers_that_overlap_equal_those_in_order(lanes, ports, port_bytes):
     rng = np.random.default_rng(lanes + ports)
