@@ -32,14 +32,14 @@ def places(start, step, transfer):
 
 
 class RandomProgram:
-    """It fills the activation memory first, and stores all of it last.
+    """It fills the `words` of the activation memory that it uses first, and stores them last.
 
     Without `arithmetic`, a `Compute` stands for taking as many words as it has passes.
     """
 
     def __init__(self, rng, engine, steps, *, arithmetic=True):
         self.rng, self.engine = rng, engine
-        self.words = words = engine.memory_words
+        self.words = words = min(engine.memory_words, 256)
         self.scratch = LIST_BYTES // engine.lanes
         self.lists = {kind: [] for kind in KINDS}
         self.order, self.parameters = [], []

@@ -1,9 +1,10 @@
 """Bursts to DDR, and how a transfer is cut into them."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.ddr import axi
@@ -20,7 +21,7 @@ MOST_UNANSWERED = 8
 _ALIGNMENT_BITS = ALIGNMENT.bit_length() - 1
 
 
-class Sink(enum.IntEnum, shape=3):
+class Sink(IntEnum):
     """Where the words of a read go. The first four are the units' lists of instructions."""
 
     FETCHES = 0

@@ -1,40 +1,27 @@
 """Random networks on random engines, with DDR that stalls at random, equal the reference.
 
-Each engine compiles a simulator, so there is only one unless `RANDOM_ENGINES` asks for more.
+Each engine compiles a simulator, so there are only two unless `RANDOM_ENGINES` asks for more.
 """
 
 import os
 
 import numpy as np
 import pytest
-from engine_board import EngineBoard
+from engine_board import FIRST_SEED, drawn_board
 from random_layers import pick
-from shared_networks import DDR, draw_engine, draw_network
+from shared_networks import DDR, draw_network
 
 from nnef_fpga.hw.shared.compiler import compile_network
 from nnef_fpga.quant.errors import InputError
 
-NETWORKS = 20
-
-
-def draw_board(rng):
-    engine = draw_engine(rng)
-    bus = pick(rng, ["axi3", "axi4"])
-    drawn = {
-        "dsp_rows": int(rng.integers(engine.rows + 1)),
-        "slopes": pick(rng, [1, 2]),
-        "memory": pick(rng, ["bram", "uram"]),
-        "queue_words": pick(rng, [16, 512, 1536]),
-        "ports": pick(rng, [1, 2, 4]),
-        "port_bytes": pick(rng, [8, 16]) if bus == "axi4" and engine.lanes > 8 else 8,
-    }
-    return EngineBoard(engine.model_copy(update=drawn), bus)
+ENGINES = int(os.environ.get("RANDOM_ENGINES", 2))
+NETWORKS = 16
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("RANDOM_ENGINES", 1))))
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + ENGINES))
 def test_any_network_on_any_engine_is_exact(seed):
-    board, ran = draw_board(np.random.default_rng(seed)), 0
+    board, ran = drawn_board(seed), 0
     for number in range(NETWORKS):
         rng = np.random.default_rng([seed, number])
         network, frames = draw_network(rng)

@@ -67,9 +67,7 @@ class Port:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("lanes", "ports", "port_bytes"), [(32, 2, 16)]
-)
+@pytest.mark.parametrize(("lanes", "ports", "port_bytes"), [(32, 2, 16)])
 def test_transfers_that_overlap_equal_those_in_order(lanes, ports, port_bytes):
     rng = np.random.default_rng(lanes + ports)
     engine = Engine(lanes=lanes, ports=ports, port_bytes=port_bytes, memory_words=48)
