@@ -1,10 +1,6 @@
 """A shared engine's shell in Verilator, driven through its registers."""
 
-from functools import cache
-
 import numpy as np
-from random_layers import pick
-from shared_networks import draw_engine
 
 from nnef_fpga.hw.shared.movers.bursts import ALIGNMENT
 from nnef_fpga.hw.shared.movers.control import EngineRegister
@@ -15,8 +11,6 @@ from nnef_fpga.sim.rtl import verilator
 from nnef_fpga.sim.rtl.harness import Harness
 
 BUSY, RESETTING, READ_ERROR, WRITE_ERROR = 1, 2, 4, 8
-FIRST_SEED = 11
-"""Its engine and the next are small, so they compile soon."""
 
 
 class EngineBoard:
@@ -74,22 +68,6 @@ class EngineBoard:
         for register in (Register.CONTROL, TransferRegister.CONTROL):
             self.harness.write(register, 2)
             assert self.wait(RESETTING) == 0
-
-
-@cache
-def drawn_board(seed):
-    """Few of its rows are in LUTs, which are slow to compile."""
-    rng = np.random.default_rng(seed)
-    engine, bus = draw_engine(rng), pick(rng, ["axi3", "axi4"])
-    drawn = {
-        "dsp_rows": engine.rows - int(rng.integers(4)),
-        "slopes": pick(rng, [1, 2]),
-        "memory": pick(rng, ["bram", "uram"]),
-        "queue_words": pick(rng, [16, 512, 1536]),
-        "ports": pick(rng, [1, 2, 4]),
-        "port_bytes": pick(rng, [8, 16]) if bus == "axi4" and engine.lanes > 8 else 8,
-    }
-    return EngineBoard(engine.model_copy(update=drawn), bus)
 
 
 def noise(rng, *shape):

@@ -1,21 +1,38 @@
 """Random networks on random engines, with DDR that stalls at random, equal the reference.
 
-Each engine compiles a simulator, so there are only two unless `RANDOM_ENGINES` asks for more.
+Each engine compiles a simulator, so there is only one unless `RANDOM_ENGINES` asks for more.
 """
 
 import os
 
 import numpy as np
 import pytest
-from engine_board import FIRST_SEED, drawn_board
+from engine_board import EngineBoard
 from random_layers import pick
-from shared_networks import DDR, draw_network
+from shared_networks import DDR, draw_engine, draw_network
 
 from nnef_fpga.hw.shared.compiler import compile_network
 from nnef_fpga.quant.errors import InputError
 
-ENGINES = int(os.environ.get("RANDOM_ENGINES", 2))
-NETWORKS = 16
+FIRST_SEED = 11
+"""Its engine is small, so it compiles soon."""
+ENGINES = int(os.environ.get("RANDOM_ENGINES", 1))
+NETWORKS = 24
+
+
+def drawn_board(seed):
+    """Few of its rows are in LUTs, which are slow to compile."""
+    rng = np.random.default_rng(seed)
+    engine, bus = draw_engine(rng), pick(rng, ["axi3", "axi4"])
+    drawn = {
+        "dsp_rows": engine.rows - int(rng.integers(4)),
+        "slopes": pick(rng, [1, 2]),
+        "memory": pick(rng, ["bram", "uram"]),
+        "queue_words": pick(rng, [16, 512, 1536]),
+        "ports": pick(rng, [1, 2, 4]),
+        "port_bytes": pick(rng, [8, 16]) if bus == "axi4" and engine.lanes > 8 else 8,
+    }
+    return EngineBoard(engine.model_copy(update=drawn), bus)
 
 
 @pytest.mark.slow

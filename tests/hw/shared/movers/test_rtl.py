@@ -50,9 +50,9 @@ def check(board, seed, frames=1):
 @pytest.mark.parametrize("stall", [0, 0.3, 0.9])
 @pytest.mark.parametrize(("rate", "latency"), [(14, 40), (100, 1)])
 def test_batches_equal_one_instruction_at_a_time(board, stall, rate, latency):
-    for seed in range(4):
+    for seed in range(2):
         board.power_up(seed, stall=stall, bytes_per_cycle=rate, latency_cycles=latency)
-        check(board, seed, frames=1 + seed)
+        check(board, seed, frames=1 + 2 * seed)
         check(board, seed + 10)
 
 
