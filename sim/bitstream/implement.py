@@ -13,7 +13,8 @@ from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim import sources, tools
 from nnef_fpga.sim.bitstream import route
 from nnef_fpga.sim.bitstream.programs import Programs
-from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, timing
+from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, shortcuts, timing
+from nnef_fpga.sim.bitstream.signoff.rewiring import Rewiring
 from nnef_fpga.sim.bitstream.signoff.signals import net_numbers
 from nnef_fpga.sim.bitstream.xray import assembler
 from nnef_fpga.sim.bitstream.xray.database import Database, bit_number
@@ -66,7 +67,9 @@ def implement(
     route.place_and_route(
         work, top, programs, part=part, clock_mhz=clock_mhz, fabric=fabric, progress=progress
     )
-    return sign_off(work, top, programs, part=part, fabric=fabric, progress=progress)
+    return sign_off(
+        work, top, programs, part=part, clock_mhz=clock_mhz, fabric=fabric, progress=progress
+    )
 
 
 def sign_off(
@@ -75,15 +78,17 @@ def sign_off(
     programs: Programs,
     *,
     part: str,
+    clock_mhz: float,
     fabric: Fabric | None = None,
     progress: tools.Progress = tools.to_stderr,
 ) -> Implemented:
-    """Times what nextpnr left in `work`, mends its hold, and writes and checks its bitstream."""
+    """Times what nextpnr left in `work`, mends its timing, and writes and checks its bitstream."""
     progress("Timing every path")
     fabric = fabric or programs.fabric(part)
     design = routed.read(work.routed, fabric.database)
-    mended = hold.mend(design, fabric)
-    analysis = mended.analysis
+    wires, analysis = Rewiring(design, fabric), timing.Analysis(design, fabric)
+    shortcuts.shorten(wires, analysis, 1000 / clock_mhz, progress)
+    detours = hold.mend(wires, analysis)
     (fastest,) = analysis.hold_paths(1)
     if fastest.ns < 0:
         raise CheckError(f"Hold is violated, which no clock can mend. The slack is {fastest}")
@@ -92,7 +97,7 @@ def sign_off(
     module = json.loads(work.prepared.read_bytes())["modules"][top]
     fasm = work.fasm.read_text("utf-8").splitlines()
     fasm = corrections.corrected(fasm, module, design, fabric.database)
-    fasm = corrections.rerouted(fasm, mended.features)
+    fasm = corrections.rerouted(fasm, wires.features)
     bits = assembler.assemble(fasm, fabric.database, work.fasm.name)
     file = work.path / f"{top}.bit"
     write_bitstream(bits, file, programs, fabric.database)
@@ -112,7 +117,7 @@ def sign_off(
         hold_slack_ns=fastest.ns,
         critical_path=_deeply_named(slowest, module),
         timing_report=analysis.report(_PATHS_REPORTED),
-        detours=mended.detours,
+        detours=detours,
         compared=compared,
         lut=len({(c.tile, c.site, c.bel[0]) for c in cells if c.kind == "SLICE_LUTX"}),
         ff=sum(cell.kind == "SLICE_FFX" for cell in cells),

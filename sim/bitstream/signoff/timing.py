@@ -9,7 +9,7 @@ from functools import cache
 
 from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim.bitstream.signoff.net_delays import Branch, Route
-from nnef_fpga.sim.bitstream.signoff.routed import Cell, Net, Routed, settings
+from nnef_fpga.sim.bitstream.signoff.routed import Cell, Net, Pip, Routed, settings
 from nnef_fpga.sim.bitstream.xray.cell_delays import Arcs, CellDelays, Delay
 from nnef_fpga.sim.bitstream.xray.fabric import Fabric
 
@@ -103,15 +103,9 @@ class Analysis:
     def __init__(self, design: Routed, fabric: Fabric) -> None:
         self.design, self.fabric = design, fabric
         self.delays = CellDelays(fabric.database.family / "timings")
-        self._signals = {
-            net: _Signal(net.driver[0], net)
-            for net in design.nets
-            if net.driver and net.sinks and net.driver[0].kind not in _UNTIMED
-        }
         self._edges: dict[tuple[Cell, str], _Edge] = {}
         self._wires: dict[tuple[Cell, str], Delay] = {}
-        self._checks: list[_Check] = []
-        self._inner: list[Path] = []
+        self._timed: dict[Net, list[Pip]] = {}
         clocks = [n for n in design.nets if n.driver and n.driver[0].kind == "BUFGCTRL" and n.sinks]
         if len(clocks) != 1:
             raise CheckError(f"The design has {len(clocks)} clocks. Only one can be timed.")
@@ -122,10 +116,22 @@ class Analysis:
         for sink in clocks[0].sinks:
             if branch := route.last_branch(*sink):
                 self._edges[sink] = _Edge(*route.delay(*sink), branch)
+        self.update()
+
+    def update(self) -> None:
+        """Times the design again, after nets other than the clock were given new lists of pips."""
+        self._signals = {
+            net: _Signal(net.driver[0], net)
+            for net in self.design.nets
+            if net.driver and net.sinks and net.driver[0].kind not in _UNTIMED
+        }
+        self._checks: list[_Check] = []
+        self._inner: list[Path] = []
         for net in self._signals:
-            route = Route(net, fabric, self.delays)
-            self._wires |= {sink: route.delay(*sink) for sink in net.sinks}
-        for cell in design.cells.values():
+            if self._timed.get(net) is not net.pips:
+                route, self._timed[net] = Route(net, self.fabric, self.delays), net.pips
+                self._wires |= {sink: route.delay(*sink) for sink in net.sinks}
+        for cell in self.design.cells.values():
             if cell.kind not in _UNTIMED:
                 self._add(cell)
         self._propagate()
@@ -147,9 +153,9 @@ class Analysis:
     def endpoints(self) -> int:
         return len(self._checks)
 
-    def setup_paths(self, count: int) -> list[Path]:
+    def setup_paths(self, count: int, above_ns: float = -math.inf) -> list[Path]:
         """The slowest path into each of the cells that need the longest period."""
-        paths = [*self._worst(True, count, -math.inf), *self._inner]
+        paths = [*self._worst(True, count, above_ns), *self._inner]
         return heapq.nlargest(count, paths, key=lambda path: path.ns)
 
     def hold_paths(self, count: int | None = None, below_ns: float = math.inf) -> list[Path]:
@@ -248,10 +254,10 @@ class Analysis:
             key, path = (check.cell, "" if late else check.port), _path(check, late)
             if path.ns > (paths[key].ns if key in paths else above_ns):
                 paths[key] = path
-                if count and len(paths) >= count:
+                if count and len(paths) >= count * 1.1:
                     paths = dict(heapq.nlargest(count, paths.items(), key=lambda item: item[1].ns))
                     above_ns = min(path.ns for path in paths.values())
-        return sorted(paths.values(), key=lambda path: -path.ns)
+        return sorted(paths.values(), key=lambda path: -path.ns)[:count]
 
 
 def _path(check: _Check, late: bool) -> Path:

@@ -12,7 +12,8 @@ from made_once import made_once, open_tools
 
 from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim.bitstream import implement, route
-from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, timing
+from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, shortcuts, timing
+from nnef_fpga.sim.bitstream.signoff.rewiring import Rewiring
 from nnef_fpga.sim.bitstream.xray.assembler import assemble
 from nnef_fpga.sim.bitstream.xray.cell_delays import CellDelays
 
@@ -33,7 +34,7 @@ def work(tmp_path_factory):
         work, programs = route.Work(folder), open_tools()
         route.synthesize(design, TOP, work)
         route.place_and_route(work, TOP, programs, part=PART, clock_mhz=100, fabric=fabric())
-        implement.sign_off(work, TOP, programs, part=PART, fabric=fabric())
+        implement.sign_off(work, TOP, programs, part=PART, clock_mhz=100, fabric=fabric())
 
     return route.Work(made_once(tmp_path_factory, TOP, make))
 
@@ -199,12 +200,29 @@ def test_hold_is_mended_by_routes_that_still_read_back(work, made, monkeypatch):
     design = routed.read(work.routed, database)
     slacks = [path.ns for path in timing.Analysis(design, fabric()).hold_paths(8)]
     monkeypatch.setattr(timing, "HOLD_MARGIN_NS", timing.HOLD_MARGIN_NS + slacks[-1])
-    mended = hold.mend(design, fabric())
-    assert mended.detours and mended.analysis.hold_slack_ns >= 0
-    fasm = corrections.corrected(made.fasm, made.module, design, database)
-    bits = assemble(corrections.rerouted(fasm, mended.features), database)
+    wires, analysis = Rewiring(design, fabric()), timing.Analysis(design, fabric())
+    assert hold.mend(wires, analysis) and analysis.hold_slack_ns >= 0
+    check_read_back(made, wires)
+
+
+def test_only_a_missed_clock_gets_shortcuts_and_they_read_back(work, made, monkeypatch):
+    monkeypatch.setattr(shortcuts, "_ROUNDS", 2)
+    design = routed.read(work.routed, fabric().database)
+    wires, analysis = Rewiring(design, fabric()), timing.Analysis(design, fabric())
+    before_ns = analysis.period_ns
+    shortcuts.shorten(wires, analysis, before_ns, print)
+    assert not wires.features
+    shortcuts.shorten(wires, analysis, before_ns / 2, print)
+    assert analysis.period_ns == timing.Analysis(design, fabric()).period_ns < before_ns
+    check_read_back(made, wires)
+
+
+def check_read_back(made, wires):
+    database = fabric().database
+    fasm = corrections.corrected(made.fasm, made.module, wires.design, database)
+    bits = assemble(corrections.rerouted(fasm, wires.features), database)
     assert bits != assemble(fasm, database)
-    readback.check(bits, made.module, design, fabric())
+    readback.check(bits, made.module, wires.design, fabric())
 
 
 def test_a_hold_violation_that_stays_gives_no_bitstream(work, tmp_path, monkeypatch):
@@ -212,5 +230,7 @@ def test_a_hold_violation_that_stays_gives_no_bitstream(work, tmp_path, monkeypa
     monkeypatch.setattr(hold, "_MOST_HOPS", 0)
     (tmp_path / work.routed.name).symlink_to(work.routed)
     with pytest.raises(CheckError, match="Hold is violated"):
-        implement.sign_off(route.Work(tmp_path), TOP, open_tools(), part=PART, fabric=fabric())
+        implement.sign_off(
+            route.Work(tmp_path), TOP, open_tools(), part=PART, clock_mhz=100, fabric=fabric()
+        )
     assert not list(tmp_path.glob("*.bit"))

@@ -1,0 +1,99 @@
+"""Leads single branches of a routed design over other wires, that no net uses."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from nnef_fpga.sim.bitstream.signoff.net_delays import Branch, Route
+from nnef_fpga.sim.bitstream.signoff.routed import Cell, Pip, Routed
+from nnef_fpga.sim.bitstream.xray.fabric import Fabric
+
+GENERAL = re.compile(r"[NSEW][NSEWLR][1246]BEG")
+"""Wires that only lead on. Some others feed a pin that counts on their being left high."""
+
+Saved = tuple[list[list[Pip]], dict[str, bool]]
+
+
+class Hop(NamedTuple):
+    """A pip, the node that it reads, and the delays to the far end of the one that it drives."""
+
+    pip: Pip
+    source: int
+    early_ns: float
+    late_ns: float
+
+
+class Rewiring:
+    """Changes the routes of `design`. `features` are those of FASM that are now on or off."""
+
+    def __init__(self, design: Routed, fabric: Fabric) -> None:
+        self.design, self.fabric = design, fabric
+        self.features: dict[str, bool] = {}
+
+    @cached_property
+    def taken(self) -> set[int]:
+        pips = (pip for net in self.design.nets for pip in net.pips)
+        return {self.fabric.node(tile, target) for tile, target, _ in pips if "." not in target}
+
+    def saved(self) -> Saved:
+        return [net.pips for net in self.design.nets], dict(self.features)
+
+    def restore(self, saved: Saved) -> None:
+        for net, pips in zip(self.design.nets, saved[0], strict=True):
+            net.pips = pips
+        self.features = dict(saved[1])
+        vars(self).pop("taken", None)
+
+    def hops_into(self, node: int, wires: re.Pattern[str] | None) -> Iterator[Hop]:
+        """In switch boxes; none unless the node is one of `wires`, if those are given."""
+        fabric = self.fabric
+        for tile, wire in fabric.wires(node):
+            if tile.kind in ("INT_L", "INT_R") and (wires is None or wires.match(wire)):
+                known = fabric.database.features(tile.kind)
+                for source, switch in fabric.switches(tile.kind).get(wire, {}).items():
+                    if f"{wire}.{source}" in known:
+                        charge_ns = (switch.drive_kohm + fabric.kohm[node] / 2) * fabric.pf[node]
+                        delays = switch.early_ns + charge_ns, switch.late_ns + charge_ns
+                        yield Hop((tile, wire, source), fabric.node(tile, source), *delays)
+
+    def lead(self, route: Route, end: Branch, pips: list[Pip]) -> None:
+        """Feeds `end` by `pips`, which start on the route, and frees what led to it alone."""
+        node = self.fabric.node
+        removed = _left_over(route, end, node(pips[0][0], pips[0][2]))
+        self.taken.difference_update(node(tile, target) for tile, target, _ in removed)
+        self.taken.update(node(tile, target) for tile, target, _ in pips)
+        route.net.pips = [pip for pip in route.net.pips if pip not in removed] + pips
+        self.features |= dict.fromkeys(map(_feature, removed), False)
+        self.features |= dict.fromkeys(map(_feature, pips), True)
+
+
+def last_choice(route: Route, cell: Cell, port: str) -> Branch | None:
+    """The last node before a sink whose driver a switch box chooses. A bypass pin's does not."""
+    branch = route.last_branch(cell, port)
+    while branch and (branch.pip[0].kind not in ("INT_L", "INT_R") or "_ALT" in branch.pip[2]):
+        branch = branch.parent
+    return branch
+
+
+def is_below(branch: Branch | None, top: Branch) -> bool:
+    while branch and branch is not top:
+        branch = branch.parent
+    return branch is top
+
+
+def _left_over(route: Route, end: Branch, start: int) -> list[Pip]:
+    """The pip into `end`, and those before it that serve nothing else."""
+    children = Counter(branch.parent.node for branch in route.branches.values() if branch.parent)
+    pips, branch = [end.pip], end.parent
+    while branch and branch.node != start and children[branch.node] == 1:
+        if not GENERAL.match(branch.pip[1]):
+            break
+        pips.append(branch.pip)
+        branch = branch.parent
+    return pips
+
+
+def _feature(pip: Pip) -> str:
+    return f"{pip[0].name}.{pip[1]}.{pip[2]}"
