@@ -44,7 +44,8 @@ def share(weights: Ints) -> Sharing:
         }
         for row in weights.tolist()
     ]
-    depths, sums = [0] * weights.shape[1], []
+    depths = [0] * weights.shape[1]
+    sums: list[tuple[Term, Term]] = []
     while candidates := list(_commonest(outputs, depths)):
         least = max(2, int(np.ceil(len(candidates[0]) * _NEARLY_BEST)))
         before = len(sums)
