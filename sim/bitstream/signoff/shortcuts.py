@@ -5,10 +5,9 @@ sink often hangs at the end of a long chain.
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, pairwise
 
-from nnef_fpga.sim import tools
 from nnef_fpga.sim.bitstream.signoff.net_delays import Branch, Route
 from nnef_fpga.sim.bitstream.signoff.rewiring import GENERAL, Rewiring, is_below, last_choice
 from nnef_fpga.sim.bitstream.signoff.routed import Cell, Pip
@@ -24,7 +23,7 @@ _COLUMN_NS, _ROW_NS = 0.022, 0.03  # A tile of the grid, on the quickest general
 
 
 def shorten(
-    wires: Rewiring, analysis: Analysis, period_ns: float, progress: tools.Progress
+    wires: Rewiring, analysis: Analysis, period_ns: float, progress: Callable[[str], None]
 ) -> None:
     """Stops once every path meets `period_ns`, or when the slowest gains nothing more."""
     search, best_ns, best, idle = _Search(wires), analysis.period_ns, wires.saved(), 0
