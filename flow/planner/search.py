@@ -227,8 +227,12 @@ class Search:
 
     def might_fit(self, interval: int = SLOWEST_CYCLES) -> bool:
         """A quick test, which is false only if no design with this interval fits."""
+        # The input port rules out the shortest intervals, whose folds take longest to cost.
+        port = next(iter(self._catalogues.values()))
+        if interval < 1 or not port.options(interval, interval=interval, ddr_bytes=0):
+            return False
         traffic = self._ddr.bytes_per_cycle * interval
-        return interval > 0 and might_fit(self._groups(interval), self._room(), traffic)
+        return might_fit(self._groups(interval), self._room(), traffic)
 
     def _steady_cycles(self, folds: Mapping[str, Fold]) -> int:
         return steady_cycles(self._circuits, folds, self._ddr)
