@@ -45,7 +45,7 @@ from nnef_fpga.quant.lower import lower
 from nnef_fpga.sim.bitstream import programs
 
 _PLANNED_AGAIN = (
-    "The plan lacks the layers that make min/max formats exact, so the model was planned again "
+    "This release builds the model from other layers than the plan has, so it was planned again "
     "within the plan's budget."
 )
 
@@ -146,7 +146,7 @@ def build(
     try:
         design = planned(given=given)
     except InputError:
-        if not _predates_its_layers(given, graph):
+        if not _predates_its_layers(given, graph, Path(model)):
             raise
         design = planned()
         warnings.warn(_PLANNED_AGAIN, InputWarning, stacklevel=2)
@@ -209,10 +209,17 @@ def _has_image(folder: Folder, summary: Summary) -> bool:
     return not summary.engine or digest_of(folder.deploy / driver.WEIGHTS) == summary.image_hash
 
 
-def _predates_its_layers(plan: Plan | None, graph: Graph) -> bool:
-    """The first release rounded the zero points of min/max formats, with fewer layers."""
-    formats = (tensor.format for tensor in graph.tensors.values())
-    return bool(plan and plan.budget.released) and any(isinstance(f, MinMax) for f in formats)
+def _predates_its_layers(plan: Plan | None, graph: Graph, model: Path) -> bool:
+    """Whether a plan of the first release is refused through no fault of the user's.
+
+    That release had fewer layers for min/max formats, and other ones for some operations. So the
+    unedited plan of the model's own build folder is never to blame.
+    """
+    if not (plan and plan.budget.released):
+        return False
+    folders = (Folder(path) for path in (model, model.parent) if (path / SUMMARY).is_file())
+    min_max = any(isinstance(tensor.format, MinMax) for tensor in graph.tensors.values())
+    return min_max or any(folder.summary.plan == plan for folder in folders)
 
 
 def _name(model: Path) -> str:

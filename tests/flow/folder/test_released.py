@@ -1,17 +1,19 @@
 """`released/` holds files of `build_tiled` as the first release wrote them. Never renew them."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 from cases import FAULTS, shared
-from tiny_models import encoder_decoder
+from tiny_models import encoder_decoder, write_model
 
 from nnef_fpga.flow import build, nnef, planner, simulate
 from nnef_fpga.flow.folder.opened import Folder
 from nnef_fpga.flow.folder.plan_file import read_plan
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.target import choose_target
+from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.lower import lower
 
 RELEASED = Path(__file__).with_name("released")
@@ -55,6 +57,20 @@ def test_a_released_plan_for_min_max_formats_gains_the_layers_that_it_lacks(tmp_
         built = build(FAULTS / "min-max/m", tmp_path, board="pynq-z2", plan=plan)
     assert holds(built.plan.budget.model_dump(), stored(plan.name)["budget"])
     assert built.plan.layers.keys() > stored(plan.name)["layers"].keys()
+
+
+@pytest.mark.slow
+def test_only_a_folders_own_unedited_plan_is_made_again_for_other_layers(tmp_path):
+    old = shutil.copytree(RELEASED, tmp_path / "old")
+    model = write_model(old / "model", (1, 1, 2, 2), {"f": (1, 1, 1, 1)}, {"y": "conv(x, f)"})
+    with pytest.warns(InputWarning, match="planned again"):
+        built = build(model, tmp_path / "new", board="pynq-z2", plan=old / "plan.json")
+    assert holds(built.plan.budget.model_dump(), stored("plan.json")["budget"])
+    edited = stored("plan.json")
+    edited["layers"]["y"]["pe"] += 1
+    (old / "plan.json").write_text(json.dumps(edited))
+    with pytest.raises(InputError, match="The plan's entry"):
+        build(model, tmp_path / "new", board="pynq-z2", plan=old / "plan.json")
 
 
 @pytest.mark.slow
