@@ -18,7 +18,7 @@ from nnef_fpga.quant.network import IntegerNetwork, Softmax, Table
 MOST_CHANNELS = 4096
 TABLE_WORDS = 512
 RESOURCES = Resources(lut=330, carry4=40, carry_sites=50, bram36=2)
-"""Counted by Yosys."""
+"""An estimate from its structure, not fitted to Yosys."""
 
 _POWER_BITS, _SUM_BITS = 28, 40
 _QUOTIENT_BITS = 10

@@ -19,7 +19,7 @@ from nnef_fpga.hw.shell.control import AXI_STREAMS
 from nnef_fpga.hw.shell.registers import AXI_LITE, Register
 
 RESOURCES = Resources(lut=900, lutram=132, carry4=100, carry_sites=150)
-"""Without the tail itself. Counted by Yosys for the wider bus."""
+"""Without the tail itself. An estimate for the wider bus, not fitted to Yosys."""
 HEADER_BYTES = 256
 
 _SPAN = data.StructLayout({"first": 21, "last": 21, "more_beats": 22})
