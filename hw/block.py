@@ -124,6 +124,8 @@ class Timing:
     last beat `last_delay` after its last step ends. Delays are one number, or one a pixel.
     Where a later step of that pixel waits for input, the first beat may wait as long.
 
+    A step may start up to `head_start` cycles before the last beat of its input, if the first is in.
+
     `input_room` and `output_room` are the pixels that the block's memories really hold, where
     that is more than its steps need. No schedule relies on them.
     """
@@ -134,6 +136,7 @@ class Timing:
     first_delay: int | Ints
     last_delay: int | Ints
     stored: bool = False
+    head_start: int = 0
     input_room: int = 0
     output_room: float = 0
 
@@ -178,6 +181,10 @@ class Circuit(ABC, Generic[L]):
 
         The planner tries each with its memories and multipliers in every place, and sets `dsps`.
         """
+
+    def quick_folds(self, cycles: int) -> Iterable[Fold]:
+        """Folds that cost more than those of `folds`, and give their output sooner."""
+        return ()
 
     def check(self, fold: Fold) -> None:
         """Raises ValueError, saying what to change, for a fold that cannot be built."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from nnef_fpga.hw.block import Circuit
+from nnef_fpga.hw.engine.choice import ConvCircuit
 from nnef_fpga.hw.engine.matmul import MatMulCircuit
 from nnef_fpga.hw.engine.matrix import MatrixCircuit
 from nnef_fpga.hw.engine.pool import PoolCircuit
 from nnef_fpga.hw.engine.thinning import thin_first
-from nnef_fpga.hw.engine.unrolled import conv_circuit
 from nnef_fpga.hw.movement.concat import ConcatCircuit
 from nnef_fpga.hw.movement.constant import ConstantCircuit, StateCircuit
 from nnef_fpga.hw.movement.recurrence import DelayCircuit, SteppedCircuit
@@ -42,7 +42,7 @@ def _stepped(layer: net.Stepped) -> Circuit[Any]:
 _CIRCUITS: Mapping[type[net.Layer], Callable[[Any], Circuit[Any]]] = {
     ports.Receive: ReceiveCircuit,
     ports.Send: SendCircuit,
-    net.Conv: conv_circuit,
+    net.Conv: ConvCircuit,
     net.Depthwise: MatrixCircuit,
     net.MatMul: MatMulCircuit,
     net.Pool: PoolCircuit,
@@ -86,12 +86,13 @@ def _in_steps(layer: net.Stepped, cells: Sequence[net.Layer]) -> list[net.Layer]
     ]
 
 
-def circuits(network: net.IntegerNetwork) -> dict[str, Circuit[Any]]:
+def circuits(network: net.IntegerNetwork, input_pixels: int = 1) -> dict[str, Circuit[Any]]:
     """By the name of each layer's output, from the input port's layers to the output port's one.
 
-    Every layer but a `State` or a `Delay` comes after its inputs.
+    Every layer but a `State` or a `Delay` comes after its inputs. The input is received
+    `input_pixels` at once.
     """
-    network = ports.flat_at_the_port(network)
+    network = ports.joined_at_the_port(ports.flat_at_the_port(network), input_pixels)
     layers = ports.receiving_layers(network)
     for layer in network.layers:
         layers += stages(layer)

@@ -39,6 +39,8 @@ class Fold(Entry):
     """What sums the products that are in LUTs: carry chains alone, or also 6:3 counters."""
     unrolled: bool = False
     """Whether the weights are wired in as shifts and additions, for a whole pixel a cycle."""
+    planes: Amount = 0
+    """If not 0, the weights are wired in as tables, which take so many bits of each code a cycle."""
     requantizer: Literal["dsp", "lut"] = "dsp"
     """What the layer's other multipliers are built from."""
     weights: Literal["lut", "bram", "ddr"] = "lut"
@@ -122,6 +124,8 @@ class Plan(Entry):
     """The tensors that were made the outputs, if any."""
     strip_width: Count | None = None
     """Columns of the input in each strip, overlap included; None runs whole images."""
+    input_pixels: Count = 1
+    """Neighbours in a row of the input that the first layers take as one pixel."""
     architecture: Architecture = "layers"
     engine: dict[str, int | bool | str] = {}
     """The shared engine's configuration, field by field."""

@@ -104,3 +104,19 @@ def draw_fold(rng, circuit):
             fields["compressed"] = True
     most = circuit.products(Fold(**fields)).most_dsps
     return Fold(**fields, dsps=pick(rng, [most, int(rng.integers(most + 1))]))
+
+
+def draw_serial_fold(rng, layer):
+    """Any fold with `planes` of a small convolution, with room for its full rate."""
+    source, channels = layer.inputs[0], layer.output.channels
+    pe = max(upto(rng, channels), -(-channels // 8))
+    return Fold(
+        planes=upto(rng, min(source.bits, pick(rng, [1, 3, 8]))),
+        pe=pe,
+        lanes=pick(rng, [n for n in range(1, pe + 1) if pe % n == 0]),
+        taps=upto(rng, min(layer.window.taps, 3)),
+        simd=upto(rng, source.channels),
+        buffer=pick(rng, ["lut", "bram"]),
+        requantizer=pick(rng, ["lut", "dsp"]),
+        buffer_pixels=4 * source.pixels + 16,
+    )

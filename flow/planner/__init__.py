@@ -25,13 +25,14 @@ from nnef_fpga.hw.block import Circuits, Resources
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.plan import UNITS, Budget, LayerPlan, Plan, Toolchain
+from nnef_fpga.hw.shell.ports import joinable_pixels
 from nnef_fpga.hw.shell.transport import transport_resources
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork
 from nnef_fpga.quant.prune import prune
 from nnef_fpga.quant.strips import Strips, cut, widths
 
-_LOGIC_SHARE = 0.95  # The rest of the budget covers the error of the cost models.
+_LOGIC_SHARE = 0.97  # The rest of the budget covers the error of the cost models.
 _WORTH_STRIPS = 0.97  # Of the interval without them, or with `fps` of the size.
 _STRIPS_EFFORT = 0.3  # In trading tiles, since several widths are tried.
 
@@ -44,16 +45,17 @@ class _Tiling:
     strips: Strips | None
     circuits: Circuits
     catalogues: Mapping[str, Catalogue]
+    input_pixels: int
 
     @staticmethod
-    def of(network: IntegerNetwork, width: int | None, ddr: Ddr) -> "_Tiling":
+    def of(network: IntegerNetwork, width: int | None, ddr: Ddr, pixels: int = 1) -> "_Tiling":
         part, strips = cut(network, width) if width else (network, None)
-        made = circuits(part)
+        made = circuits(part, pixels)
         catalogues = {
             name: Catalogue(remembering(circuit, "resources", "ddr_bytes", answers=64), ddr)
             for name, circuit in made.items()
         }
-        return _Tiling(part, strips, made, catalogues)
+        return _Tiling(part, strips, made, catalogues, pixels)
 
     @property
     def count(self) -> int:
@@ -111,6 +113,7 @@ def plan(
         budget=budget,
         until=tuple(until),
         strip_width=tiling.strips.width if tiling.strips else None,
+        input_pixels=tiling.input_pixels,
         layers=layers,
     )
     return Design(tiling.network, tiling.strips, tiling.circuits, chosen, predicted)
@@ -118,9 +121,15 @@ def plan(
 
 def _edited(network: IntegerNetwork, given: Plan, ddr: Ddr) -> tuple[_Tiling, dict[str, LayerPlan]]:
     try:
-        tiling = _Tiling.of(network, given.strip_width, ddr)
+        part = cut(network, given.strip_width)[0] if given.strip_width else network
     except InputError as error:
         raise InputError(f"The plan's entry strip_width cannot be built. {error}") from None
+    if (most := joinable_pixels(part)) % given.input_pixels:
+        raise InputError(
+            f"The plan's entry input_pixels must divide {most}: the input's width, and the stride "
+            "of each convolution that reads it."
+        )
+    tiling = _Tiling.of(network, given.strip_width, ddr, given.input_pixels)
     layers, raised = completed(given, tiling.circuits, ddr)
     if idle := without_effect(given, tiling.circuits):
         message = f"These fields of the plan have no effect on their layers: {', '.join(idle)}."
@@ -165,7 +174,13 @@ def _searched(
                 return fit
         return None
 
-    best = attempt(whole, SLOWEST_CYCLES)
+    best = None
+    if (pixels := joinable_pixels(network)) > 1:
+        # Joined pixels cost some zero weights, and serve only to be faster than a pixel a cycle.
+        too_slow, joined = network.inputs[0].stream.pixels, _Tiling.of(network, None, ddr, pixels)
+        if (cycles or 0) < too_slow and (best := attempt(joined, too_slow - 1)):
+            tiling = joined
+    best = best or attempt(whole, SLOWEST_CYCLES)
     uncut = ""
     if not best or whole.row_bytes > memory / 4:
         try:

@@ -103,6 +103,11 @@ class Catalogue:
             groups += [[f for f in streamed if (f.tile, f.compressed) == kind] for kind in kinds]
         return [kept for group in groups for kept in self._best(group, cycles, interval)]
 
+    def quick_options(self, cycles: int, *, interval: int) -> list[Option]:
+        """Those that are worth having only for their latency."""
+        folds = self.circuit.quick_folds(cycles)
+        return [kept for fold in folds for kept in self._best([fold], cycles, interval)]
+
     def _best(self, folds: Iterable[Fold], cycles: int, interval: int) -> list[Option]:
         options: list[Option] = []
         edges: list[Resources] = []

@@ -63,6 +63,7 @@ def lag_cycles(timing: Timing) -> float:
         return np.arange(1, pixels + 1) * ends[-1] / pixels
 
     lag = (ends[timing.output.last] + timing.last_delay - paced(len(timing.output.last))).max()
+    lag -= timing.head_start
     if timing.stored:
         first = np.minimum(timing.inputs[0].first, len(ends))
         lag += (paced(len(first)) - starts[first]).max()

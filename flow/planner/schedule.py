@@ -176,7 +176,13 @@ class _SingleFrame:
             sent = sent or Passage(*[np.full(len(span.first), LONG_AGO)] * 2)
             # An edge's own latency matters only where a loop multiplies it.
             sent = through(sent, edge) if flow.states else sent.later(1)
-            arrivals.append(written(sent, edge, None) if timing.stored else sent)
+            if timing.stored:
+                sent = written(sent, edge, None)
+            if timing.head_start:
+                sent = Passage(
+                    sent.first, np.maximum(sent.last - timing.head_start, sent.first + 1)
+                )
+            arrivals.append(sent)
         cycles = timing.step_cycles.astype(np.float64) * flow.stretch[name]
         start, end = earliest(timing, arrivals, None)
         if not any(given):

@@ -33,6 +33,9 @@ SLOWEST_CYCLES = 1 << 40
 _PRECISION = 1.01  # Of the interval.
 _MOST_GROWTH = 16  # The most that one step of the search multiplies it by.
 _SPEEDUPS = (1, 1.5, 3, 8)  # Beyond the interval's pace, for the sake of latency.
+_QUICK_SPEEDUPS = (1, 1.15, 1.3, 1.5, 2)  # The same for a circuit's quick folds.
+_IN_TURN = 5  # With a latency of so many intervals, layers mostly wait for each other.
+_SLOWDOWNS = (1.1, 1.2)  # Of the interval, which are then tried.
 _LATENCY_PRICE = 2  # A percent less latency is worth so many percent of the LUT budget.
 _STREAMED_SPEEDUP = 3  # Beyond the interval's pace, tried first for layers that read DDR.
 _PLACED_TILINGS = 3  # Of those that the local search finds, so many are costed in full.
@@ -169,7 +172,8 @@ class Search:
                     int(self._steady_cycles(fit.layers) / _PRECISION) - 1,
                 )
                 if enough is None or attempt % 4 == 3:
-                    self._reserve_more(fit, attempt)
+                    # Only a part at first, since a slower design has smaller FIFOs too.
+                    self._reserve_more(fit, 0.5 + attempt / 4)
                     continue
             else:
                 enough = self._reserve
@@ -193,9 +197,9 @@ class Search:
         solution = choose(groups, self._room(), elastic=True)
         return self._place(self._folds(solution)) if solution else None
 
-    def _reserve_more(self, fit: Fit, attempt: int) -> None:
-        """Only a part at first, since a slower design has smaller FIFOs too."""
-        share, over = 0.5 + attempt / 4, fit.overshoot
+    def _reserve_more(self, fit: Fit, share: float) -> None:
+        """Holds back that share of what `fit` passes the budget by."""
+        over = fit.overshoot
         self._reserve += Resources(
             lut=(over.lut + 20 * bool(over.lut)) * share,
             lutram=(over.lutram + 20 * bool(over.lutram)) * share,
@@ -241,35 +245,55 @@ class Search:
         return {name: solution[name] for name in self._circuits}
 
     def with_less_latency(self, fit: Fit) -> Fit:
-        """Spends what the interval leaves over on layers that lengthen the latency."""
+        """Spends what the interval leaves over on layers that lengthen the latency.
+
+        Where layers mostly work one after another, a longer interval may buy more latency than it
+        costs. The least product of the two then decides.
+        """
         if fit.retiled:
             return fit  # The integer program would undo its tiles.
-        interval = self._steady_cycles(fit.layers)
+        interval, reserve = self._steady_cycles(fit.layers), self._reserve
+        fits = [self._quickened(fit, interval, fit.interval_cycles)]
+        if self._latency_cycles(fits[0]) > _IN_TURN * fit.interval_cycles:
+            for slowdown in _SLOWDOWNS:
+                self._reserve = reserve
+                most_cycles = int(fit.interval_cycles * slowdown)
+                fits.append(self._quickened(fit, int(interval * slowdown), most_cycles))
+        return min(fits, key=lambda each: each.interval_cycles * self._latency_cycles(each))
+
+    def _latency_cycles(self, fit: Fit) -> int:
+        return dataflow(self._circuits, fit.layers, self._ddr).latency_cycles()
+
+    def _quickened(self, fit: Fit, interval: int, most_cycles: int) -> Fit:
+        """With layers that each take `interval` at most; `fit` if that passes `most_cycles`."""
         tiers = [self._groups(interval, speedup) for speedup in _SPEEDUPS]
         groups: dict[Hashable, list[Option]] = {}
         sources: dict[Hashable, list[Hashable]] = {}
         for name, circuit in self._circuits.items():
             options = {option.fold: option for tier in tiers for option in tier[name]}
+            for speedup in _QUICK_SPEEDUPS:
+                cycles = self._most_cycles(name, int(interval / speedup))
+                found = self._catalogues[name].quick_options(cycles, interval=interval)
+                options |= {option.fold: option for option in found}
             lags: dict[tuple[int, ...], float] = {}
             groups[name] = []
             for fold, option in options.items():
                 sizes = fold.lanes, fold.simd, fold.pe, fold.taps, fold.pixels, fold.tile
-                shape = (*sizes, fold.unrolled)
+                shape = (*sizes, fold.unrolled, fold.planes)
                 if shape not in lags:
                     lags[shape] = lag_cycles(circuit.timing(fold))
                 groups[name].append(replace(option, lag_cycles=lags[shape]))
             inputs = () if circuit.feeds_back else circuit.layer.inputs
             sources[name] = [source.name for source in inputs]
-        cycles = dataflow(self._circuits, fit.layers, self._ddr).latency_cycles()
-        latency = Latency(sources, _LATENCY_PRICE * self._budget.lut / cycles)
-        for attempt in range(4):
+        latency = Latency(sources, _LATENCY_PRICE * self._budget.lut / self._latency_cycles(fit))
+        for attempt in range(_ATTEMPTS // 2):
             room, traffic = self._room(), self._ddr.bytes_per_cycle * interval
             if not (solution := choose(groups, room, ddr_bytes=traffic, latency=latency)):
                 break
             quick = self._place(self._folds(solution))
             if quick.fits:
-                return quick if quick.interval_cycles <= fit.interval_cycles else fit
-            self._reserve_more(quick, attempt + 3)
+                return quick if quick.interval_cycles <= most_cycles else fit
+            self._reserve_more(quick, 1.5 ** (attempt + 1))
         return fit
 
     def _place(self, folds: Mapping[str, Fold]) -> Fit:

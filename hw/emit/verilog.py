@@ -14,7 +14,7 @@ from nnef_fpga.hw.emit.yosys import to_verilog
 _INITIAL_VALUE = re.compile(r"^\s*attribute \\init .*\n", re.MULTILINE)
 _MODULE = re.compile(r"^module \\?(?P<root>\w+).*?^endmodule\n", re.MULTILINE | re.DOTALL)
 _ROM = re.compile(
-    r'^ *\(\* rom_file = (?P<file>"[^"]*") \*\)\n'
+    r'^ *\(\* rom_(?P<kind>file|words) = "(?P<contents>[^"]*)" \*\)\n'
     r"(?P<declaration>(?: *\(\*.*\n)* *reg (?:\[\d+:0\] )?(?P<name>\S+) +\[\d+:0\];\n)",
     re.MULTILINE,
 )
@@ -79,13 +79,21 @@ def _elaborate(component: wiring.Component, name: str) -> tuple[str, dict[str, s
 def _to_verilog(designs: Mapping[str, str]) -> dict[str, str]:
     text = to_verilog("\n".join(designs.values()))
     text = text.replace("\r\n", "\n")
-    text = _ROM.sub(r"\g<declaration>  initial $readmemh(\g<file>, \g<name> );\n", text)
+    text = _ROM.sub(_with_contents, text)
     # Only Yosys needs a ROM to look like a RAM; Vivado would spend more LUTs on that.
     text = _ROM_WRITE_PORT.sub(r"\g<contents>`ifdef YOSYS\n\g<port>`endif\n", text)
     files = {f"{name}.v": "" for name in designs}
     for module in _MODULE.finditer(text):
         files[f"{module['root']}.v"] += module[0]
     return files
+
+
+def _with_contents(rom: re.Match[str]) -> str:
+    name, contents = rom["name"], rom["contents"]
+    if rom["kind"] == "file":
+        return f'{rom["declaration"]}  initial $readmemh("{contents}", {name} );\n'
+    words = " ".join(f"{name} [{n}]={word};" for n, word in enumerate(contents.split()))
+    return f"{rom['declaration']}  initial begin {words} end\n"
 
 
 def _ports(component: wiring.Component) -> dict[str, tuple[Value, _ir.PortDirection]]:
@@ -109,7 +117,10 @@ def _take_roms(netlist: _nir.Netlist) -> dict[str, str]:
     for index, cell in enumerate(netlist.cells):
         if not isinstance(cell, _nir.Memory) or not cell.width:
             continue
-        if index not in written or "rom_file" in cell.attributes:
+        if "rom_words" in cell.attributes:
+            words = " ".join(f"{cell.width}'h{word:x}" for word in cell.init)
+            cell.attributes = {**cell.attributes, "rom_words": words}
+        elif index not in written or "rom_file" in cell.attributes:
             file = ".".join((*netlist.modules[cell.module_idx].name, cell.name, "mem"))
             cell.attributes = {**cell.attributes, "rom_file": file}
             digits, mask = -(-cell.width // 4), (1 << cell.width) - 1

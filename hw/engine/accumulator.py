@@ -62,7 +62,7 @@ class Accumulation:
 
 
 class Accumulator(wiring.Component):
-    """Never stalls. Steps that are `last` must be `beats` cycles apart.
+    """Never stalls. `done` marks a pass's last step. Those must be `beats` cycles apart.
 
     The first results are out `ACCUMULATOR_LATENCY` cycles after the last step. `group` counts
     the channels of `results` in units of the lanes.
@@ -75,7 +75,7 @@ class Accumulator(wiring.Component):
                 "sums": In(a.pixels * a.channels * a.shape.width),
                 "step": In(1),
                 "first": In(1),
-                "last": In(1),
+                "done": In(1),
                 "results": Out(a.lanes * a.shape.width),
                 "group": Out(range(a.groups)),
                 "valid": Out(1),
@@ -85,7 +85,7 @@ class Accumulator(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         a = self._plan
-        done = self.step & self.last
+        done = self.done
         held = registered(m, Cat(self._totals(m)), when=done)
         busy = Signal()
         beat, last_beat = counter(m, a.beats, busy, "beat")
@@ -126,7 +126,7 @@ class Accumulator(wiring.Component):
             m.d.sync += kept.eq(Cat(totals))
         if not a.largest:
             # Clearing, unlike selecting on `first`, takes only the flip-flops' reset pins.
-            with m.If(self.step & self.last):
+            with m.If(self.done):
                 m.d.sync += kept.eq(0)
         return totals
 

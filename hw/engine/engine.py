@@ -12,7 +12,7 @@ from nnef_fpga.hw.block import Resources, Span, Timing, ceil_div, code_stream
 from nnef_fpga.hw.engine.accumulator import ACCUMULATOR_LATENCY, Accumulation, Accumulator
 from nnef_fpga.hw.engine.reorder import REORDER_LATENCY, Order, Reorder, Trim
 from nnef_fpga.hw.engine.window import WINDOW_LATENCY, LineBuffer, Reads, line_buffer_resources
-from nnef_fpga.hw.logic import flagged, named, registered
+from nnef_fpga.hw.logic import flagged, named, registered, split
 from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
 from nnef_fpga.hw.plan import Storage
 from nnef_fpga.quant.network import Stream
@@ -41,6 +41,16 @@ class Schedule:
     @property
     def group_cycles(self) -> int:
         return self.reads.passes * self.pass_cycles
+
+    @property
+    def to_last_step(self) -> int:
+        """Cycles from a group's first read to the last step of its first pixel's first pass."""
+        return (self.reads.steps - 1) * self.reads.tile
+
+    @property
+    def claim(self) -> int:
+        """The beats of the output's FIFO that are claimed at once."""
+        return self.accumulation.beats
 
     @property
     def latency(self) -> int:
@@ -79,15 +89,14 @@ class Schedule:
             + self.accumulation.resources()
             + credit_fifo_resources(self.order.bits, self.fifo_depth)
             + self.order.resources()
-            + Resources(lut=8, lutram=6)  # Flags that wait in shift registers, mostly.
+            + Resources(lut=6)
         )
 
     def timing(self) -> Timing:
         reads, a, order = self.reads, self.accumulation, self.order
         groups, places = np.divmod(np.arange(self.output.pixels), order.group)
-        to_last_step = (reads.steps - 1) * reads.tile
-        delay = WINDOW_LATENCY + to_last_step + self.latency + CREDIT_LATENCY
-        later_passes = self.group_cycles - self.pass_cycles
+        delay = WINDOW_LATENCY + self.to_last_step + self.latency + CREDIT_LATENCY
+        later_passes = (a.passes - 1) * self.pass_cycles
         if order.shuffled:
             delay += later_passes + order.group * order.pass_beats - 1 + REORDER_LATENCY
             first = delay + places * order.pixel_beats
@@ -103,9 +112,35 @@ class Schedule:
             first_delay=first,
             last_delay=last - self.group_cycles,
             stored=True,
+            head_start=(reads.words - 1) * reads.eager,
             input_room=reads.depth // reads.words,
             output_room=held * order.group / order.group_beats,
         )
+
+
+def finish(
+    m: Module, schedule: Schedule, requantizer: wiring.Component, o: stream.Interface
+) -> tuple[Accumulator, CreditFifo]:
+    """Adds all that lies between the sums and `o`. The caller feeds the one and claims the other."""
+    order, a = schedule.order, schedule.accumulation
+    m.submodules.accumulator = accumulator = Accumulator(a)
+    m.submodules.requantizer = requantizer
+    m.submodules.queue = results = CreditFifo(
+        width=order.bits, depth=schedule.fifo_depth, claim=schedule.claim
+    )
+    m.submodules.order = ordered = Reorder(order) if order.shuffled else Trim(order)
+    wiring.connect(m, results.o, ordered.i)
+    wiring.connect(m, ordered.o, o)
+    wanted = len(requantizer.accumulators) // a.lanes
+    m.d.comb += [
+        requantizer.accumulators.eq(
+            Cat(result[:wanted] for result in split(accumulator.results, a.shape.width))
+        ),
+        requantizer.group.eq(accumulator.group),
+        results.data.eq(requantizer.codes),
+        results.write.eq(flagged(m, accumulator.valid, schedule.rounding_latency)),
+    ]
+    return accumulator, results
 
 
 class Engine(wiring.Component):
@@ -138,19 +173,11 @@ class Engine(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        schedule, order = self._schedule, self._schedule.order
-        beats = schedule.accumulation.beats
+        schedule = self._schedule
         m.submodules.window = window = LineBuffer(schedule.reads)
         m.submodules.arithmetic = arithmetic = self._arithmetic
-        m.submodules.accumulator = accumulator = Accumulator(schedule.accumulation)
-        m.submodules.requantizer = requantizer = self._requantizer
-        m.submodules.queue = results = CreditFifo(
-            width=order.bits, depth=schedule.fifo_depth, claim=beats
-        )
-        m.submodules.order = ordered = Reorder(order) if order.shuffled else Trim(order)
         wiring.connect(m, wiring.flipped(self.i0), window.i)
-        wiring.connect(m, results.o, ordered.i)
-        wiring.connect(m, ordered.o, wiring.flipped(self.o))
+        accumulator, results = finish(m, schedule, self._requantizer, wiring.flipped(self.o))
 
         read = window.o.payload
         step = named(m, window.o.valid & window.o.ready, "step")
@@ -164,22 +191,14 @@ class Engine(wiring.Component):
                 weights.o.ready.eq(step & read.tile_end),
                 arithmetic.weights.eq(weights.o.payload),
             ]
-        flags = registered(m, Cat(read.first, read.last), schedule.sum_latency)
-        lanes = schedule.accumulation.lanes
-        width, wanted = schedule.accumulation.shape.width, len(requantizer.accumulators) // lanes
         m.d.comb += [
             window.o.ready.eq(ready),
             results.reserve.eq(step & read.last),
             arithmetic.codes.eq(read.codes),
             accumulator.sums.eq(arithmetic.sums),
             accumulator.step.eq(flagged(m, step, schedule.sum_latency)),
-            Cat(accumulator.first, accumulator.last).eq(flags),
-            requantizer.accumulators.eq(
-                Cat(accumulator.results.word_select(lane, width)[:wanted] for lane in range(lanes))
-            ),
-            requantizer.group.eq(accumulator.group),
-            results.data.eq(requantizer.codes),
-            results.write.eq(flagged(m, accumulator.valid, schedule.rounding_latency)),
+            accumulator.first.eq(flagged(m, read.first, schedule.sum_latency)),
+            accumulator.done.eq(flagged(m, results.reserve, schedule.sum_latency)),
         ]
         return m
 

@@ -232,7 +232,7 @@ class MatMulBlock(wiring.Component):
             arithmetic.weights.eq(_fields(products, store.weights)),
             accumulator.sums.eq(arithmetic.sums),
             accumulator.step.eq(flagged(m, step, summed)),
-            accumulator.last.eq(registered(m, ends_pass, summed)),
+            accumulator.done.eq(flagged(m, step & ends_pass, summed)),
             requantizer.accumulators.eq(sums),
             requantizer.group.eq(group),
             queue.reserve.eq(step & ends_pass & ~blank),

@@ -30,6 +30,7 @@ from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.network import Conv, Depthwise, Ints
 
 _PIXELS = (1, 2, 3, 4, 6, 8)
+_FEW_PASSES = (2, 4, 8, 16)
 _MOST_TAPS = 32
 _MOST_PRODUCTS = 2048
 _LONGEST_TILE = 128
@@ -67,6 +68,19 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
                     yield fold
                     if taps * simd >= LEAST_COUNTED:
                         yield fold.model_copy(update={"adders": "counters"})
+
+    def quick_folds(self, cycles: int) -> Iterator[Fold]:
+        """A dense layer's first pass runs while its input comes, so few passes end sooner."""
+        inputs, outputs = self.source.channels, self.layer.output.channels
+        for passes in _FEW_PASSES if self.is_dense else ():
+            pe = 2 * ceil_div(outputs, 2 * passes)
+            simd = ceil_div(inputs, max(cycles // ceil_div(outputs, pe), 1))
+            adders = "counters" if simd >= LEAST_COUNTED else "chains"
+            if pe * simd <= _MOST_PRODUCTS:
+                for fold in self.completed(Fold(pe=pe, simd=simd, adders=adders), cycles):
+                    yield fold
+                    if pe % (2 * fold.lanes) == 0 and 2 * fold.lanes <= outputs:
+                        yield fold.model_copy(update={"lanes": 2 * fold.lanes})
 
     def _shapes(self, pixels: int, cycles: int) -> Iterator[tuple[float, int, int, int]]:
         """A rough cost in products, with `taps`, `simd` and the least `pe` that is fast enough."""

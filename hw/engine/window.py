@@ -8,7 +8,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, ceil_div
-from nnef_fpga.hw.costs import fitted
+from nnef_fpga.hw.costs import adder, fitted
 from nnef_fpga.hw.engine.sweep import Sweep
 from nnef_fpga.hw.logic import around, counter, flagged, lookup, member, named, registered, select
 from nnef_fpga.hw.parts.memory import ram, ram_resources, roomy_depth
@@ -38,6 +38,8 @@ class Reads:
     depthwise: bool
     storage: Storage
     buffer_pixels: int
+    eager: bool = False
+    """For a frame of one pixel: whether each word is read as soon as it is in."""
 
     @property
     def tile(self) -> int:
@@ -97,6 +99,8 @@ def line_buffer_resources(reads: Reads) -> Resources:
         wrapping_port_bits=port_bits * wraps,
         fill_bits=ports * reads.word_bits * (len(set(reads.fill)) > 1),
     )
+    if reads.eager:
+        logic += adder(address + 1)
     return logic + ram_resources(depth, reads.word_bits, reads.storage) * ports
 
 
@@ -109,6 +113,7 @@ class _Cursor:
     offset: Value
     tap_step: Value
     word: Value
+    passes: Value
     flags: Value
     group_start: Value
     group_end: Value
@@ -155,12 +160,17 @@ class LineBuffer(wiring.Component):
             moves,
             signed(bits_for(min(-1, *moves), max(moves))),
         )
-        ends = registered(m, cursor.group_end, stages - 1, when=walk)
-        frame_end = at_read(cursor.group_end & cursor.move[1])
-        available = self._guard(
-            m, write, read, registered(m, Mux(ends, loss, 0), when=walk), frame_end
-        )
-        starved = primed & at_read(cursor.group_start) & ~available
+        ends = flagged(m, cursor.group_end, stages - 1, when=walk)
+        # A reset keeps the flags that steer out of shift registers, whose outputs come late.
+        frame_end = flagged(m, cursor.group_end & cursor.move[1], stages, when=walk)
+        lost = Signal(loss.shape())
+        with m.If(walk):
+            m.d.sync += lost.eq(Mux(ends, loss, 0))
+        available = self._guard(m, write, read, lost, frame_end)
+        starved = flagged(m, cursor.group_start, stages, when=walk) & ~available
+        if reads.eager:
+            first_pass = flagged(m, cursor.passes == 0, stages, when=walk)
+            starved = first_pass & self._awaits_word(m, write, read & first_pass)
         m.d.comb += [
             emit.eq(~self.o.valid | self.o.ready),
             walk.eq(emit & ~starved),
@@ -186,9 +196,10 @@ class LineBuffer(wiring.Component):
             if outside is not None:
                 word = Mux(registered(m, at_read(outside), when=emit), fill, word)
             words.append(registered(m, word, when=emit))
-        flags = registered(m, at_read(cursor.flags), WINDOW_LATENCY, when=emit)
+        early = registered(m, at_read(cursor.flags), WINDOW_LATENCY - 1, when=emit)
+        flags = [flagged(m, flag, when=emit) for flag in early]
         m.d.comb += [
-            self.o.payload.eq(Cat(*words, flags)),
+            self.o.payload.eq(Cat(words, flags)),
             self.o.valid.eq(flagged(m, read, WINDOW_LATENCY, when=emit)),
         ]
         return m
@@ -239,6 +250,7 @@ class LineBuffer(wiring.Component):
             offset=offset,
             tap_step=tap_step,
             word=passes if reads.depthwise else word,
+            passes=passes,
             flags=Cat(first, last, tile_end),
             group_start=group_start,
             group_end=group_end,
@@ -331,6 +343,12 @@ class LineBuffer(wiring.Component):
         if len(set(words)) == 1:
             return Const(words[0], reads.word_bits)
         return registered(m, lookup(word, words, reads.word_bits), when=emit)
+
+    def _awaits_word(self, m: Module, write: Value, first_read: Value) -> Value:
+        """Whether every word in the ring has been read once."""
+        unread = Signal(range(-1, self._reads.depth), init=-1)
+        m.d.sync += unread.eq(unread + Mux(first_read, write - 1, write))
+        return unread[-1]
 
     def _guard(self, m: Module, write: Value, read: Value, loss: Value, frame_end: Value) -> Value:
         """Drives `i.ready`, and gives whether all that the next group needs is in the ring."""

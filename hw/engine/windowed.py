@@ -15,7 +15,7 @@ from nnef_fpga.hw.engine.sweep import Sweep
 from nnef_fpga.hw.engine.window import Reads
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.accumulators import accumulator_bounds
-from nnef_fpga.quant.network import Conv, Pool, Windowed
+from nnef_fpga.quant.network import Conv, Pool, Window, Windowed
 
 W = TypeVar("W", bound=Windowed)
 
@@ -32,6 +32,8 @@ class WindowedCircuit(Circuit[W]):
         super().__init__(layer)
         self.source = layer.inputs[0]
         self.depthwise = not isinstance(layer, Conv)
+        single = self.source.pixels == layer.output.pixels == 1 and layer.window == Window()
+        self.is_dense = single and not self.depthwise
         self._fill = tuple(layer.fill.tolist())
         self._rounding_resources: dict[tuple[int, str], Resources] = {}
 
@@ -124,6 +126,7 @@ class WindowedCircuit(Circuit[W]):
             depthwise=self.depthwise,
             storage=fold.buffer,
             buffer_pixels=fold.buffer_pixels,
+            eager=self.is_dense and fold.simd < self.source.channels,
         )
         accumulation = Accumulation(
             shape=self.sum_shape(),

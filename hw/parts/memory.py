@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
-from amaranth import Module, Shape, Signal
+from amaranth import Module, Shape, Signal, Value
 from amaranth.lib import memory
 
 from nnef_fpga.hw.block import Resources, ceil_div
@@ -83,6 +83,16 @@ def rom(words: Sequence[int], bits: int, storage: Storage) -> memory.Memory:
     style = "block" if storage == "bram" else "logic"
     kind = _kind(len(init), storage)
     return kind(shape=bits, depth=len(init), init=init, attrs={"rom_style": style})
+
+
+def look_up(m: Module, address: Value, words: Sequence[int], bits: int) -> Value:
+    """`words[address]` within the cycle, from a LUT a bit. It has no file, as there may be many."""
+    attrs = {"rom_style": "logic", "rom_words": ""}
+    table = memory.Memory(shape=bits, depth=len(words), init=words, attrs=attrs)
+    m.submodules += table
+    port = table.read_port(domain="comb")
+    m.d.comb += port.addr.eq(address)
+    return port.data
 
 
 def ram(depth: int, bits: int, storage: Storage) -> memory.Memory:

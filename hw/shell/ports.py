@@ -14,11 +14,13 @@ from nnef_fpga.hw.block import ceil_div
 from nnef_fpga.hw.parts.lanes import codes_of, gapless_lanes
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import (
+    Conv,
     IntegerNetwork,
     Layer,
     Reshape,
     SelectChannels,
     Stream,
+    Window,
 )
 
 PORT_BITS = 64
@@ -63,6 +65,52 @@ def flat_at_the_port(network: IntegerNetwork) -> IntegerNetwork:
     flat = replace(view.stream, height=1, width=1, channels=codes_of(view.stream))
     layers = (replace(each, inputs=(flat,)) if each in readers else each for each in network.layers)
     return replace(network, inputs=(replace(view, stream=flat),), layers=tuple(layers))
+
+
+def joinable_pixels(network: IntegerNetwork) -> int:
+    """How many pixels of a row of the only input can be received as one: its readers' stride."""
+    source = network.inputs[0].stream if len(network.inputs) == 1 else None
+    if not source or source.kept or any(output.stream == source for output in network.outputs):
+        return 1
+    strides = [
+        each.window.stride[1] if isinstance(each, Conv) and each.window.dilation[1] == 1 else 1
+        for each in network.layers
+        if source in each.inputs
+    ]
+    return gcd(source.width, *strides) if strides else 1
+
+
+def joined_at_the_port(network: IntegerNetwork, pixels: int) -> IntegerNetwork:
+    """Receives so many pixels as one, which has all their channels. It divides `joinable_pixels`.
+
+    The wire is the same, but a stream carries only one pixel a cycle.
+    """
+    if pixels == 1:
+        return network
+    (view,) = network.inputs
+    source = view.stream
+    wide = replace(source, width=source.width // pixels, channels=source.channels * pixels)
+
+    def widened(layer: Conv) -> Conv:
+        window = layer.window
+        left = -window.before[1] % pixels
+        right = -(left + window.size[1]) % pixels
+        weights = np.pad(layer.weights, [(0, 0), (0, 0), (left, right), (0, 0)])
+        weights = weights.reshape(*weights.shape[:2], -1, wide.channels)
+        window = Window(
+            size=(window.size[0], weights.shape[2]),
+            stride=(window.stride[0], window.stride[1] // pixels),
+            dilation=window.dilation,
+            before=(window.before[0], (window.before[1] + left) // pixels),
+        )
+        fill = np.tile(layer.fill, pixels)
+        return replace(layer, inputs=(wide,), window=window, fill=fill, weights=weights)
+
+    layers = (
+        widened(each) if isinstance(each, Conv) and source in each.inputs else each
+        for each in network.layers
+    )
+    return replace(network, inputs=(replace(view, stream=wide),), layers=tuple(layers))
 
 
 def receiving_layers(network: IntegerNetwork) -> list[Layer]:

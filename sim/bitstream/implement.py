@@ -13,7 +13,8 @@ from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim import sources, tools
 from nnef_fpga.sim.bitstream import route
 from nnef_fpga.sim.bitstream.programs import Programs
-from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, shortcuts, timing
+from nnef_fpga.sim.bitstream.routing import router
+from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, timing
 from nnef_fpga.sim.bitstream.signoff.rewiring import Rewiring
 from nnef_fpga.sim.bitstream.signoff.signals import net_numbers
 from nnef_fpga.sim.bitstream.xray import assembler
@@ -67,9 +68,7 @@ def implement(
     route.place_and_route(
         work, top, programs, part=part, clock_mhz=clock_mhz, fabric=fabric, progress=progress
     )
-    return sign_off(
-        work, top, programs, part=part, clock_mhz=clock_mhz, fabric=fabric, progress=progress
-    )
+    return sign_off(work, top, programs, part=part, fabric=fabric, progress=progress)
 
 
 def sign_off(
@@ -78,7 +77,6 @@ def sign_off(
     programs: Programs,
     *,
     part: str,
-    clock_mhz: float,
     fabric: Fabric | None = None,
     progress: tools.Progress = tools.to_stderr,
 ) -> Implemented:
@@ -87,7 +85,8 @@ def sign_off(
     fabric = fabric or programs.fabric(part)
     design = routed.read(work.routed, fabric.database)
     wires, analysis = Rewiring(design, fabric), timing.Analysis(design, fabric)
-    shortcuts.shorten(wires, analysis, 1000 / clock_mhz, progress)
+    router.reroute(wires, analysis, work.path, progress)
+    progress("Mending hold")
     detours = hold.mend(wires, analysis)
     (fastest,) = analysis.hold_paths(1)
     if fastest.ns < 0:

@@ -25,6 +25,9 @@ _MAP_MEMORY = (
 )
 """That step of `synth_xilinx` without HAS_CASCADE, since nextpnr cannot join two block RAMs."""
 
+_WIRE_PS = 900
+"""What a net between two LUTs takes. By its own figure of 300, Yosys leaves rows of small LUTs."""
+
 _ESTIMATE_WEIGHT = 2.5
 """The router's estimate of the way still to go is less than half of the truth, which makes it
 search far too widely."""
@@ -85,6 +88,7 @@ def synthesize(
     steps = f"synth_xilinx -family xc7 -flatten -noiopad -noclkbuf -nosrl -top {top}"
     script = [
         f"read_verilog {' '.join(sources.copy(verilog, folder))}",
+        f"scratchpad -set synth_xilinx.abc9.W {_WIRE_PS}",
         f"{steps} -run :map_memory",
         *_MAP_MEMORY,
         f"{steps} -run map_ffram:check",
@@ -121,7 +125,7 @@ def place_and_route(
     prepare(work, top)
     files = "--json", work.prepared.name, "--top", top, "--write", work.placed.name
     _nextpnr(programs, [*common, *files, "--pack-only"], work, progress)
-    _place(work, fabric or programs.fabric(part), clock_mhz, seed, progress)
+    _place(work, fabric or programs.fabric(part), seed, progress)
     files = "--json", work.placed.name, "-o", f"fasm={work.fasm.name}", "--write", work.routed.name
     steps = "--no-pack", "--no-place", "--router", "router2"
     _nextpnr(programs, [*common, *files, *steps], work, progress)
@@ -148,12 +152,10 @@ def _tie_processor(module: dict[str, Any], ports: dict[str, Any]) -> None:
                 cell["port_directions"][name] = "input"
 
 
-def _place(
-    work: Work, fabric: Fabric, clock_mhz: float, seed: int, progress: tools.Progress
-) -> None:
+def _place(work: Work, fabric: Fabric, seed: int, progress: tools.Progress) -> None:
     ((name, module),) = json.loads(work.placed.read_bytes())["modules"].items()
     netlist = Packed(module)
-    overhang = place(netlist, fabric, work.path, clock_mhz=clock_mhz, seed=seed, progress=progress)
+    overhang = place(netlist, fabric, work.path, seed=seed, progress=progress)
     module["settings"] |= {
         "router2/estimateWeight": f"{_ESTIMATE_WEIGHT:f}",
         "router2/bbMargin/x": f"{_MARGIN_COLUMNS + overhang:+}",  # Without a sign, 10 is binary.

@@ -71,7 +71,7 @@ class Expected:
         stream = self._streams.get(layout.name)
         if stream is None:
             return False
-        if self._is_flattened(layout):
+        if self._is_joined(layout):
             return True
         kept = layout.kept or range(layout.channels)
         if (stream.height, stream.width) != (layout.height, layout.width) or (
@@ -86,19 +86,20 @@ class Expected:
     def pixels(self, layout: Beats, start: int, stop: int) -> Ints:
         """`[stop - start, channels]` of a stream, whose pixels are counted from the reset."""
         size = self._size * self.codec.frames_per_sample * layout.height * layout.width
-        flattened = self._is_flattened(layout)
-        channels = (layout if flattened else self._streams[layout.name]).channels
+        channels = (layout if self._is_joined(layout) else self._streams[layout.name]).channels
         parts = self._parts(start, stop, size)
         codes = np.concatenate(
             [batch.streams[layout.name].reshape(-1, channels)[part] for batch, part in parts]
         )
         return codes if layout.kept is None else codes[:, layout.kept]
 
-    def _is_flattened(self, layout: Beats) -> bool:
-        """Whether the hardware takes a frame of this input as one pixel."""
-        flat = layout.height, layout.width, layout.channels
-        inputs = (view.stream for view in self._network.inputs)
-        return any(x.name == layout.name and flat == (1, 1, x.pixels * x.channels) for x in inputs)
+    def _is_joined(self, layout: Beats) -> bool:
+        """Whether the hardware takes several pixels of this input as one, or a whole frame."""
+        codes = layout.height * layout.width * layout.channels
+        return any(
+            (x.name, x.pixels * x.channels) == (layout.name, codes) and x.channels < layout.channels
+            for x in (view.stream for view in self._network.inputs)
+        )
 
     def output(self, name: str, start: int, stop: int) -> Ints:
         """Samples of an output, in the model's layout."""

@@ -3,8 +3,9 @@
 from nnef_fpga.sim.bitstream.placement.packed import Cell
 
 _LAUNCH_NS = {"SLICE_FFX": 0.5, "RAMB": 2.45, "PS7": 1.4}
-_SETUP_NS = {"SLICE_FFX": 0.2, "RAMB": 0.7, "PS7": 0.9, "SLICE_LUTX": 0.6}
-_LUT_NS, _MULTIPLEXER_NS, _INTO_CARRY_NS, _ALONG_CARRY_NS = 0.3, 0.3, 0.6, 0.12
+_SETUP_NS = {"SLICE_FFX": 0.1, "RAMB": 0.7, "PS7": 0.9, "SLICE_LUTX": 0.6}
+_CONTROL_SETUP_NS = {"CE": 0.45, "SR": 0.75}
+_LUT_NS, _MULTIPLEXER_NS, _INTO_CARRY_NS, _ALONG_CARRY_NS = 0.25, 0.3, 0.6, 0.12
 _REGISTER_NS, _MULTIPLIER_NS, _ADDER_NS = 0.45, 2.4, 1.5
 
 
@@ -20,6 +21,8 @@ def input_delay(cell: Cell, port: str) -> tuple[bool, float]:
     """Whether a path goes on from this input to the cell's outputs; its delay, or its setup."""
     if cell.kind == "SLICE_LUTX" and port[0] == "A":
         return True, _LUT_NS
+    if cell.kind == "SLICE_FFX" and port in _CONTROL_SETUP_NS:
+        return False, _CONTROL_SETUP_NS[port]
     if cell.kind == "SELMUX2_1":
         return True, _MULTIPLEXER_NS
     if cell.kind == "CARRY4":

@@ -1,20 +1,18 @@
-"""Compiles the placer, runs it, and writes each cell's place into the netlist."""
+"""Runs the placer, and writes each cell's place into the netlist."""
 
-import hashlib
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim import tools
+from nnef_fpga.sim.bitstream import compiled
 from nnef_fpga.sim.bitstream.placement import lanes, problem, sites
 from nnef_fpga.sim.bitstream.placement.packed import Cell, Packed
 from nnef_fpga.sim.bitstream.xray.database import Tile
 from nnef_fpga.sim.bitstream.xray.fabric import Fabric
 
-_NATIVE = Path(__file__).with_name("native")
+_MAIN = Path(__file__).with_name("native") / "placer.cpp"
 _PLACE = "NEXTPNR_BEL"
-_NO_ROOM = 3
 
 
 class NoRoom(CheckError):
@@ -26,7 +24,6 @@ def place(
     fabric: Fabric,
     folder: Path,
     *,
-    clock_mhz: float,
     seed: int,
     progress: tools.Progress,
 ) -> int:
@@ -45,7 +42,7 @@ def place(
         ports += [port for port, net in processor.outputs.items() if netlist.sinks[net]]
         found = sites.processor_pins(fabric, tile, ports)
         pins |= {(processor, port): beside for port, beside in found.items()}
-    lines = [(1000 / clock_mhz, seed), *problem.rows(netlist, pieces, columns, pins)]
+    lines = [(seed,), *problem.rows(netlist, pieces, columns, pins)]
     places = solve(lines, folder, progress)
 
     every = [site for _, column in columns for site in column]
@@ -74,32 +71,7 @@ def solve(
     """The site and the slot of each unit."""
     text = "".join(" ".join(f"{value:.10g}" for value in line) + "\n" for line in lines)
     (folder / "placement.txt").write_text(text, "ascii")
-    command: list[str | Path] = [_program(progress), "placement.txt", "places.txt"]
-    progress("Placing")
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            for line in process.stdout or ():
-                progress(f"Placing: {line.strip()}")
-        except BaseException:
-            process.kill()
-            raise
-    if process.returncode == _NO_ROOM:
+    numbers = compiled.solve(_MAIN, folder / "placement.txt", "Placing", progress)
+    if numbers is None:
         raise NoRoom("The part has no room for the design.")
-    if process.returncode:
-        raise CheckError(f"The placer failed with status {process.returncode}.")
-    numbers = list(map(int, (folder / "places.txt").read_text("ascii").split()))
     return list(zip(numbers[::2], numbers[1::2], strict=True))
-
-
-def _program(progress: tools.Progress) -> Path:
-    compiler = tools.require("c++", progress)
-    sources = b"".join(path.read_bytes() for path in sorted(_NATIVE.iterdir()))
-    folder = tools.cache_dir() / "placer" / hashlib.sha256(sources).hexdigest()[:32]
-    with tools.cached_folder(folder) as empty:
-        if empty:
-            progress("Compiling the placer")
-            static = ["-static-libstdc++", "-static-libgcc"] if compiler.cached else []
-            options = ["-std=c++17", "-O2", "-ffp-contract=off", *static, "-o", "placer"]
-            command: list[str | Path] = [compiler.path, *options, _NATIVE / "placer.cpp"]
-            tools.run(command, cwd=folder, tools=[compiler])
-    return folder / "placer"

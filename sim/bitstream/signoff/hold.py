@@ -1,18 +1,20 @@
 """Mends hold violations after routing, by leading the fast branch over a longer way.
 
 A memory's data and write address must stay for longer after the clock than a flip-flop next to it
-takes to change them. No slower clock helps, and nextpnr's router does not look at hold.
+takes to change them. No slower clock helps, and the routers do not look at hold.
 """
 
 import math
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
 from nnef_fpga.sim.bitstream.signoff.net_delays import Branch, Route
 from nnef_fpga.sim.bitstream.signoff.rewiring import Rewiring, is_below, last_choice
 from nnef_fpga.sim.bitstream.signoff.routed import Pip
-from nnef_fpga.sim.bitstream.signoff.timing import Analysis
+from nnef_fpga.sim.bitstream.signoff.timing import Analysis, Path
 
-_ROUNDS = 5
+_ROUNDS = 10
 _MOST_HOPS = 8
 _SPARE_NS = 0.03
 """Beyond what is missing, since a detour also takes load off the nodes that it leaves."""
@@ -24,22 +26,31 @@ def mend(wires: Rewiring, analysis: Analysis) -> int:
     """Gives the number of detours. A violation remains if no free wire leads round it."""
     detours = 0
     for _ in range(_ROUNDS):
-        before, done = detours, set()
+        before, done = detours, set[int]()
         for path in analysis.hold_paths(below_ns=0):
-            cell = wires.design.cells[path.steps[-1].cell]
-            route = Route(cell.inputs[path.port], wires.fabric, analysis.delays)
-            branch = last_choice(route, cell, path.port)
-            # Several inputs may hang on one branch.
-            if branch is None or branch.node in done:
-                continue
-            done.add(branch.node)
-            if pips := _detour(wires, route, branch, _SPARE_NS - path.ns):
-                wires.lead(route, branch, pips)
-                detours += 1
+            for route, branch in _choices(wires, analysis, path):
+                if branch.node in done:  # Several inputs may hang on one branch.
+                    break
+                if pips := _detour(wires, route, branch, _SPARE_NS - path.ns):
+                    wires.lead(route, branch, pips)
+                    done.add(branch.node)
+                    detours += 1
+                    break
         if detours == before:
             break
         analysis.update()
     return detours
+
+
+def _choices(wires: Rewiring, analysis: Analysis, path: Path) -> Iterator[tuple[Route, Branch]]:
+    """Where a path leaves a switch box for a cell, from its end back."""
+    for before, step in reversed(list(pairwise(path.steps))):
+        cell = wires.design.cells[step.cell]
+        ports = [port for port, net in cell.inputs.items() if net.name == before.net]
+        for port in [path.port] if step is path.steps[-1] else ports:
+            route = Route(cell.inputs[port], wires.fabric, analysis.delays)
+            if branch := last_choice(route, cell, port):
+                yield route, branch
 
 
 def _detour(wires: Rewiring, route: Route, end: Branch, extra_ns: float) -> list[Pip] | None:
@@ -49,7 +60,7 @@ def _detour(wires: Rewiring, route: Route, end: Branch, extra_ns: float) -> list
     for _ in range(_MOST_HOPS):
         least, best, further = math.inf, None, []
         for node, after_ns, onwards in front:
-            for pip, source, delay_ns, _ in wires.hops_into(node, _SHORT if onwards else None):
+            for pip, source, delay_ns in wires.hops_into(node, _SHORT if onwards else None):
                 if start := route.branches.get(source):
                     arrival_ns = start.early_ns + delay_ns + after_ns
                     if end.early_ns + extra_ns <= arrival_ns < least and not is_below(start, end):

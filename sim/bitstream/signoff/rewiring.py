@@ -1,28 +1,25 @@
-"""Leads single branches of a routed design over other wires, that no net uses."""
+"""Changes the routes of a design, and keeps track of what that does to its FASM."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from nnef_fpga.sim.bitstream.signoff.net_delays import Branch, Route
-from nnef_fpga.sim.bitstream.signoff.routed import Cell, Pip, Routed
+from nnef_fpga.sim.bitstream.signoff.routed import Cell, Net, Pip, Routed
 from nnef_fpga.sim.bitstream.xray.fabric import Fabric
 
-GENERAL = re.compile(r"[NSEW][NSEWLR][1246]BEG")
+_GENERAL = re.compile(r"[NSEW][NSEWLR][1246]BEG")
 """Wires that only lead on. Some others feed a pin that counts on their being left high."""
-
-Saved = tuple[list[list[Pip]], dict[str, bool]]
 
 
 class Hop(NamedTuple):
-    """A pip, the node that it reads, and the delays to the far end of the one that it drives."""
+    """A pip, the node that it reads, and the least delay to the far end of the one that it drives."""
 
     pip: Pip
     source: int
     early_ns: float
-    late_ns: float
 
 
 class Rewiring:
@@ -37,13 +34,14 @@ class Rewiring:
         pips = (pip for net in self.design.nets for pip in net.pips)
         return {self.fabric.node(tile, target) for tile, target, _ in pips if "." not in target}
 
-    def saved(self) -> Saved:
-        return [net.pips for net in self.design.nets], dict(self.features)
-
-    def restore(self, saved: Saved) -> None:
-        for net, pips in zip(self.design.nets, saved[0], strict=True):
+    def replace(self, routes: Mapping[Net, list[Pip]]) -> None:
+        """Gives nets whole new lists of pips."""
+        for on in False, True:
+            for net, pips in routes.items():
+                between = (p for p in (pips if on else net.pips) if "." not in p[1] + p[2])
+                self.features |= dict.fromkeys(map(_feature, between), on)
+        for net, pips in routes.items():
             net.pips = pips
-        self.features = dict(saved[1])
         vars(self).pop("taken", None)
 
     def hops_into(self, node: int, wires: re.Pattern[str] | None) -> Iterator[Hop]:
@@ -55,8 +53,8 @@ class Rewiring:
                 for source, switch in fabric.switches(tile.kind).get(wire, {}).items():
                     if f"{wire}.{source}" in known:
                         charge_ns = (switch.drive_kohm + fabric.kohm[node] / 2) * fabric.pf[node]
-                        delays = switch.early_ns + charge_ns, switch.late_ns + charge_ns
-                        yield Hop((tile, wire, source), fabric.node(tile, source), *delays)
+                        pip = tile, wire, source
+                        yield Hop(pip, fabric.node(tile, source), switch.early_ns + charge_ns)
 
     def lead(self, route: Route, end: Branch, pips: list[Pip]) -> None:
         """Feeds `end` by `pips`, which start on the route, and frees what led to it alone."""
@@ -88,7 +86,7 @@ def _left_over(route: Route, end: Branch, start: int) -> list[Pip]:
     children = Counter(branch.parent.node for branch in route.branches.values() if branch.parent)
     pips, branch = [end.pip], end.parent
     while branch and branch.node != start and children[branch.node] == 1:
-        if not GENERAL.match(branch.pip[1]):
+        if not _GENERAL.match(branch.pip[1]):
             break
         pips.append(branch.pip)
         branch = branch.parent

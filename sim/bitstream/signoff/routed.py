@@ -61,6 +61,14 @@ class Routed:
     cells: Mapping[str, Cell]
     nets: list[Net]
 
+    def list_sinks(self) -> None:
+        """Lists each net's anew, after cells have had their inputs moved."""
+        for net in self.nets:
+            net.sinks = []
+        for cell in self.cells.values():
+            for port, net in cell.inputs.items():
+                net.sinks.append((cell, port))
+
 
 def read(file: Path, database: Database) -> Routed:
     (module,) = json.loads(file.read_bytes())["modules"].values()

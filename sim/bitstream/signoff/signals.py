@@ -57,7 +57,7 @@ class Signals:
         self._numbers: dict[tuple[object, ...], int] = {}
         self._definitions: dict[Bit, Callable[[], Signal]] = {}
         self.of_net = cache(self._of_net)
-        self.site_wires = cache(self._site_wires)
+        self.site_wires = fabric.site_wires
         self._inner = cache(self._within_slice)
         self._table_bits = cache(self._find_table_bits)
         self.memory_parts: dict[str, list[Cell]] = {}
@@ -234,12 +234,6 @@ class Signals:
         if len(on) != 1:
             return f"{len(on)} carries"
         return on[0][1] if on[0] in ("C0", "C1") else self.of_pin(place, on[0])
-
-    def _site_wires(self, kind: str, site: str) -> dict[str, str]:
-        """The wire of each of a site's pins."""
-        sites = self._fabric.database.tile_type(kind)["sites"]
-        (found,) = (each for each in sites if f"{each['prefix']}_{each['name']}" == site)
-        return {name: pin["wire"] for name, pin in found["site_pins"].items() if pin}
 
     def _find_table_bits(self, kind: str, vector: str) -> Sequence[int]:
         features = self._fabric.database.features(kind)

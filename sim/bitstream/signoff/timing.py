@@ -56,6 +56,26 @@ class Path:
         return "\n".join(lines)
 
 
+Sink = tuple[Cell, str]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The paths for setup, between signals and clock regions that go by numbers.
+
+    A path from a launch to a check needs the sum of their delays, less the credit of a region
+    that holds both. A delay includes that of the net to its sink.
+    """
+
+    credits_ns: list[float]
+    launches: list[tuple[int, int, float]]
+    """Signal, region and delay."""
+    arcs: list[tuple[int, Sink | None, int, float]]
+    """From a signal through a sink to a signal. Each comes after all that lead to its source."""
+    checks: list[tuple[int, Sink | None, int, float]]
+    """From a signal through a sink to a region."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Edge:
     """A clock's edge at a cell's pin."""
@@ -72,6 +92,8 @@ class _Signal:
     cell: Cell
     net: Net | None
     inputs: list[tuple["_Signal", float, float]] = field(default_factory=list)
+    sinks: list[Sink] = field(default_factory=list)
+    """Where each of `inputs` reaches the cell, unless this is a bit of a bus."""
     launches: list[tuple[_Edge, float, float]] = field(default_factory=list)
     early_ns: float = math.inf
     late_ns: float = -math.inf
@@ -111,7 +133,7 @@ class Analysis:
             raise CheckError(f"The design has {len(clocks)} clocks. Only one can be timed.")
         route = Route(clocks[0], fabric, self.delays)
         for each in route.branches.values():
-            if any("BUFHCLK" in above.pip[1] for above in _upwards(each)):
+            if any(map(_is_regional, _upwards(each))):
                 each.early_ns -= REGION_SKEW_NS
         for sink in clocks[0].sinks:
             if branch := route.last_branch(*sink):
@@ -127,6 +149,7 @@ class Analysis:
         }
         self._checks: list[_Check] = []
         self._inner: list[Path] = []
+        self._order: list[_Signal] = []
         for net in self._signals:
             if self._timed.get(net) is not net.pips:
                 route, self._timed[net] = Route(net, self.fabric, self.delays), net.pips
@@ -153,9 +176,43 @@ class Analysis:
     def endpoints(self) -> int:
         return len(self._checks)
 
-    def setup_paths(self, count: int, above_ns: float = -math.inf) -> list[Path]:
+    @property
+    def nets(self) -> list[Net]:
+        """All but the clock and the constants."""
+        return list(self._signals)
+
+    def graph(self) -> Graph:
+        numbers = {signal: number for number, signal in enumerate(self._order)}
+        regions: dict[int, tuple[int, float]] = {}
+
+        def region(edge: _Edge) -> int:
+            root = next(filter(_is_regional, _upwards(edge.branch)), edge.branch)
+            return regions.setdefault(root.node, (len(regions), root.late_ns - root.early_ns))[0]
+
+        launches = [
+            (number, region(edge), edge.late_ns + late)
+            for signal, number in numbers.items()
+            for edge, _, late in signal.launches
+        ]
+        arcs: list[tuple[int, Sink | None, int, float]] = [
+            (numbers[source], signal.sinks[n] if signal.sinks else None, number, late)
+            for signal, number in numbers.items()
+            for n, (source, _, late) in enumerate(signal.inputs)
+        ]
+        checks: list[tuple[int, Sink | None, int, float]] = [
+            (
+                numbers[c.signal],
+                (c.cell, c.port),
+                region(c.edge),
+                c.overrun_ns(True) - c.signal.late_ns,
+            )
+            for c in self._checks
+        ]
+        return Graph([credit for _, credit in regions.values()], launches, arcs, checks)
+
+    def setup_paths(self, count: int) -> list[Path]:
         """The slowest path into each of the cells that need the longest period."""
-        paths = [*self._worst(True, count, above_ns), *self._inner]
+        paths = [*self._worst(True, count, -math.inf), *self._inner]
         return heapq.nlargest(count, paths, key=lambda path: path.ns)
 
     def hold_paths(self, count: int | None = None, below_ns: float = math.inf) -> list[Path]:
@@ -203,6 +260,7 @@ class Analysis:
                 for port in inputs.get(source, ()):
                     wire, signal = self._wires[cell, port], self._signals[cell.inputs[port]]
                     target.inputs.append((signal, wire[0] + early, wire[1] + late))
+                    target.sinks.append((cell, port))
         for (bus, clock), setup_ns in arcs.setup.items():
             if clock in inputs:
                 raise CheckError(f"{cell.name} is clocked by logic, which cannot be timed.")
@@ -236,6 +294,7 @@ class Analysis:
             stack.pop()
             if not done[signal]:
                 done[signal] = True
+                self._order.append(signal)
                 causes: list[tuple[_Signal | _Edge, float, float]]
                 causes = [*signal.inputs, *signal.launches]
                 for cause, early, late in causes:
@@ -293,6 +352,10 @@ def _path(check: _Check, late: bool) -> Path:
     steps = [_step(signal, sign * (worst - after)) for signal, after in found if signal.net]
     steps.append(_step(_Signal(check.cell, None), sign * worst + check.wire[side]))
     return Path(check.overrun_ns(late) - arrival(check.signal) + worst, check.port, tuple(steps))
+
+
+def _is_regional(branch: Branch) -> bool:
+    return "BUFHCLK" in branch.pip[1]
 
 
 def _upwards(branch: Branch | None) -> Iterator[Branch]:

@@ -38,6 +38,7 @@ class Fabric:
         self._nodes = self._join()
         self._pins: dict[str, dict[str, tuple[str, Switch]]] = {}
         self._switches: dict[str, dict[str, dict[str, Switch]]] = {}
+        self._site_wires: dict[tuple[str, str], dict[str, str]] = {}
 
         def total(field: str) -> memoryview:
             each = {
@@ -55,6 +56,10 @@ class Fabric:
 
     def node(self, tile: Tile, wire: str) -> int:
         return self._node_of[self._first[tile.name] + self._indices[tile.kind][wire]]
+
+    def nodes(self, tile: Tile) -> np.ndarray:
+        """The node of each of its wires, in the database's order."""
+        return self._nodes[self._first[tile.name] :][: len(self._names[tile.kind])]
 
     def wires(self, node: int) -> list[tuple[Tile, str]]:
         """The names that a node has in the tiles that it crosses."""
@@ -92,6 +97,15 @@ class Fabric:
                 if pin
             }
         return self._pins[kind]
+
+    def site_wires(self, kind: str, site: str) -> dict[str, str]:
+        """The wire of each pin of a site such as SLICE_X1Y0."""
+        if (kind, site) not in self._site_wires:
+            sites = self.database.tile_type(kind)["sites"]
+            (found,) = (each for each in sites if f"{each['prefix']}_{each['name']}" == site)
+            pins = found["site_pins"].items()
+            self._site_wires[kind, site] = {name: pin["wire"] for name, pin in pins if pin}
+        return self._site_wires[kind, site]
 
     def _join(self) -> np.ndarray:
         places: dict[str, dict[tuple[int, int], int]] = {}

@@ -9,7 +9,7 @@ from random_layers import with_rounding
 
 from nnef_fpga.hw.arithmetic.sharing import share
 from nnef_fpga.hw.emit.verilog import emit
-from nnef_fpga.hw.engine.unrolled import conv_circuit
+from nnef_fpga.hw.engine.choice import ConvCircuit
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant.accumulators import accumulator_bounds
 from nnef_fpga.quant.network import Conv, Stream, Window
@@ -64,7 +64,7 @@ def test_unrolled_layers_equal_the_reference_at_a_pixel_a_cycle(seed, codes, lim
     rng = np.random.default_rng(seed)
     weights = rng.integers(*limits, rng.integers(1, [4, 7]), endpoint=True)
     layer = dense(weights * (rng.random(weights.shape) < 0.85), codes)
-    circuit = conv_circuit(with_rounding(rng, layer) if rounded else layer)
+    circuit = ConvCircuit(with_rounding(rng, layer) if rounded else layer)
     fold = Fold(lanes=len(weights), unrolled=True, requantizer=rng.choice(["dsp", "lut"]).item())
     assert check_circuit(circuit, fold, seed=seed).interval == 2
 
@@ -73,17 +73,17 @@ def test_it_is_offered_only_for_plain_pixels_and_few_cycles():
     weights = np.arange(12).reshape(3, 4)
 
     def offered(layer, cycles):
-        return any(fold.unrolled for fold in conv_circuit(layer).folds(cycles))
+        return any(fold.unrolled for fold in ConvCircuit(layer).folds(cycles))
 
     assert [cycles for cycles in range(1, 20) if offered(dense(weights), cycles)] == [2, 3, 4, 5, 6]
     assert not offered(dense(weights, window=Window(before=(0, 1))), 2)
     with pytest.raises(ValueError, match="lanes must be 3"):
-        conv_circuit(dense(weights)).check(Fold(unrolled=True))
+        ConvCircuit(dense(weights)).check(Fold(unrolled=True))
 
 
 @pytest.mark.slow
 def test_yosys_counts_what_the_model_says():
-    circuit = conv_circuit(dense(np.random.default_rng(0).integers(-127, 128, (6, 10))))
+    circuit = ConvCircuit(dense(np.random.default_rng(0).integers(-127, 128, (6, 10))))
     fold = Fold(lanes=6, unrolled=True)
     counts, predicted = count(emit(circuit.block(fold), "top"), "top"), circuit.resources(fold)
     assert counts.lut_sites == pytest.approx(predicted.lut_sites, rel=0.08)

@@ -67,7 +67,6 @@ struct Net {
 };
 
 struct Problem {
-    float period_ns;
     uint64_t seed;
     std::vector<Site> sites;
     std::vector<Column> columns;
@@ -83,7 +82,7 @@ struct Problem {
             in >> n;
             return n;
         };
-        in >> period_ns >> seed;
+        in >> seed;
         for (int c = 0, n = count(); c < n; c++) {
             int first = sites.size(), resource = count();
             for (int rest = count(); rest--;) {

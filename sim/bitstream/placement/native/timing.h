@@ -5,7 +5,7 @@
 
 class Timing {
     // A line through the delays of routed nets.
-    static constexpr float WIRE_NS = 0.7f, ROW_NS = 0.04f;
+    static constexpr float WIRE_NS = 0.4f, ROW_NS = 0.045f;
     // A connection weighs more once its slowest path takes this share of the slowest of all.
     static constexpr float CRITICAL_FROM = 0.5f, MOST_WEIGHT = 24, KEPT = 0.88f;
 
@@ -56,12 +56,11 @@ class Timing {
             if (each.through) before[each.sink] = std::max(before[each.sink], arrival);
             slowest_ns = std::max(slowest_ns, arrival);
         }
-        float aim = std::max(slowest_ns, 0.6f * p.period_ns);
         for (auto c = order.rbegin(); c != order.rend(); c++) {
             const Connection &each = p.connections[*c];
             float rest = delay[*c] + (each.through ? after[each.sink] : 0);
             after[each.driver] = std::max(after[each.driver], rest);
-            float share = (before[each.driver] + rest) / aim;
+            float share = (before[each.driver] + rest) / slowest_ns;
             float urgency = std::max(share - CRITICAL_FROM, 0.f) / (1 - CRITICAL_FROM);
             float weight = std::max(MOST_WEIGHT * std::pow(urgency, 4.f), least_weight(*c));
             weights[*c] = KEPT * weights[*c] + (1 - KEPT) * weight;
