@@ -29,7 +29,7 @@ lint: .venv/dev
 	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml $(SOURCE:%=nnef_fpga/%)
 
 # ARGS names jobs and steps: make bench ARGS="resnet8 --steps build,simulate"
-bench: .venv/resnet
+bench: .venv/bench
 	$(BIN)/nnef-fpga tools --install
 	$(BIN)/python -m bench $(ARGS)
 	$(if $(ARGS),,$(BIN)/python bench/emulate.py --small)
@@ -43,6 +43,6 @@ bench: .venv/resnet
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/dev .venv/resnet: .venv/%: pyproject.toml constraints.txt .venv/created
+.venv/dev .venv/bench: .venv/%: pyproject.toml constraints.txt .venv/created
 	$(INSTALL) --editable ".[$*]"
 	touch $@ .venv/base

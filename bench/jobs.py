@@ -47,8 +47,16 @@ class Job:
         return self.name.replace("/", "-")
 
 
-def _mlperf(name: str, interval: int, latency: int, *more_steps: str) -> Job:
-    limits = {"interval_cycles": interval, "latency_cycles": latency, "logic_delay_ns": 4.0}
+_ZYNQ_HZ, _ULTRASCALE_HZ = 1e9 / 7, 250e6
+"""The default clocks."""
+
+
+def _times(fps: float, latency_ms: float, hz: float = _ZYNQ_HZ) -> dict[str, float]:
+    return {"interval_cycles": hz / fps, "latency_cycles": hz * latency_ms / 1e3}
+
+
+def _mlperf(name: str, fps: float, latency_ms: float, *more_steps: str) -> Job:
+    limits = {**_times(fps, latency_ms), "logic_delay_ns": 3.2}
     return Job(
         name,
         "mlperf",
@@ -64,25 +72,25 @@ def _routed(name: str) -> Job:
     return Job(f"{name}-ecp5", "routed", MLPERF / name, options, steps, floors={"fmax_mhz": 75})
 
 
-def _open(name: str, model: Path, interval: int, *steps: str, fps: int = 0) -> Job:
-    """To a bitstream that meets 100 MHz with the open tools, within 45 minutes and 6 GB."""
+def _open(name: str, model: Path, interval: float, mhz: int, *steps: str, fps: int = 0) -> Job:
+    """To a bitstream that meets `mhz` with the open tools, within 45 minutes and 6 GB."""
     return Job(
         f"{name}-open",
         "open",
         model,
-        ("--toolchain", "open", "--clock", "100", *["--fps", str(fps)] * bool(fps)),
+        ("--toolchain", "open", *["--fps", str(fps)] * bool(fps)),
         ("build", "bitstream", *steps),
         limits={"predicted_interval_cycles": interval}
         | {"bitstream_seconds": 45 * 60, "bitstream_megabytes": 6000},
-        floors={"routed_fmax_mhz": 100},
+        floors={"routed_fmax_mhz": mhz},
     )
 
 
 _DEEP_LATENCIES = {
-    "pynq-z2": (1.6e6, 4.5e6, 12e6, 7e6),
-    "kv260": (0.85e6, 1.1e6, 2.6e6, 2e6),
+    "pynq-z2": [_ZYNQ_HZ * ms / 1e3 for ms in (16, 45, 120, 70)],
+    "kv260": [_ULTRASCALE_HZ * ms / 1e3 for ms in (3.4, 4.4, 10.4, 8)],
 }
-"""Of the networks in `DPU_NETWORKS`. On the KV260 at 250 MHz, these pass the DPU's speed."""
+"""In cycles, of the networks in `DPU_NETWORKS`. On the KV260, these pass the DPU's speed."""
 DPU_NETWORKS = "mobilenet-v2", "resnet-18", "resnet-50", "yolov3-tiny"
 _DEEP_TOOLS = {"build_seconds": 120, "build_megabytes": 2000, "latency_error": 0.05}
 
@@ -92,7 +100,7 @@ def _deep(name: str, board: str, latency: float) -> Job:
         f"deep/{name}-{board}",
         "deep",
         deep.NETWORKS[name],
-        ("--clock", "250") * (board == "kv260"),
+        (),
         _COUNTED,
         board,
         {"latency_cycles": latency, "logic_delay_ns": 4.0, "simulate_seconds": 1200, **_DEEP_TOOLS},
@@ -143,7 +151,7 @@ def _source(model: Path, fps: int = 300, limits: dict[str, float] | None = None)
         "sources",
         model,
         ("--fps", str(fps), *["--reset-state"] * asked.get("reset_state", False)),
-        limits={"interval_cycles": 100e6 / fps, **(limits or {})},
+        limits={"interval_cycles": _ZYNQ_HZ / fps, **(limits or {})},
         floors={"signal_to_error_db": min(asked["least_db"].values())},
         calibration=samples if samples.exists() else None,
     )
@@ -162,23 +170,23 @@ def all_jobs() -> list[Job]:
     cases = sorted(path.parent for path in ROOT.glob("tests/conformance/*/*/expected.npz"))
     exported = sorted(path.parent for path in EXPORTERS.glob("*/expected.npz"))
     jobs = [
-        _mlperf("resnet8", 18_000, 38_000, "logits", "layers"),
-        _mlperf("kws", 4_000, 9_500, "logits", "layers", "emulate"),
-        _mlperf("vww", 9_216, 45_000, "logits"),
-        _mlperf("ad", 400, 4_500, "emulate"),
+        _mlperf("resnet8", 10_000, 0.147, "logits", "layers"),
+        _mlperf("kws", 45_000, 0.032, "logits", "layers", "emulate"),
+        _mlperf("vww", 25_000, 0.1, "logits"),
+        _mlperf("ad", 450_000, 0.016, "emulate"),
         Job(
             "resnet8-kv260",
             "variants",
             MLPERF / "resnet8",
             steps=_COUNTED,
             board="kv260",
-            limits={"interval_cycles": 6_200},
+            limits=_times(60_000, 0.03, _ULTRASCALE_HZ),
         ),
         Job(
             "resnet8-500fps",
             "variants",
             MLPERF / "resnet8",
-            ("--fps", "500"),
+            ("--fps", "500", "--clock", "100"),
             _COUNTED,
             limits={"interval_cycles": 200_000, "dsp": 60, "lut": 15_000},
         ),
@@ -186,7 +194,7 @@ def all_jobs() -> list[Job]:
             "perceptron-kv260",
             "variants",
             networks.Perceptron((16, 64, 32, 32, 5)),
-            steps=_COUNTED,
+            steps=(*_COUNTED, "alkaid"),
             board="kv260",
             limits={"interval_cycles": 2, "latency_cycles": 40},
         ),
@@ -198,12 +206,13 @@ def all_jobs() -> list[Job]:
         Job("two-outputs", "variants", networks.TWO_OUTPUTS),
         _routed("resnet8"),
         _routed("kws"),
-        _open("demo", ROOT / "flow" / "demo_model", 1_000, fps=100_000),
-        _open("resnet8", MLPERF / "resnet8", 40_000, "simulate"),
-        _open("kws", MLPERF / "kws", 8_000, "simulate"),
-        _open("vww", MLPERF / "vww", 25_000, "simulate"),
-        _open("ad", MLPERF / "ad", 1_200, "simulate"),
-        _open("mobilenet-v2", ZOO / "mobilenet-v2" / "model.tflite", 3_200_000),
+        _open("demo", ROOT / "flow" / "demo_model", _ZYNQ_HZ / 100_000, 180, fps=100_000),
+        _open("kws-3000fps", MLPERF / "kws", _ZYNQ_HZ / 3000, 160, fps=3000),
+        _open("resnet8", MLPERF / "resnet8", 40_000, 125, "simulate"),
+        _open("kws", MLPERF / "kws", 8_000, 125, "simulate"),
+        _open("vww", MLPERF / "vww", 25_000, 125, "simulate"),
+        _open("ad", MLPERF / "ad", 1_200, 125, "simulate"),
+        _open("mobilenet-v2", ZOO / "mobilenet-v2" / "model.tflite", _ZYNQ_HZ / 31.25, 100),
         Job(
             "kws-gates",
             "gates",
@@ -215,7 +224,7 @@ def all_jobs() -> list[Job]:
             "resnet8-large",
             "tiled",
             MLPERF / "resnet8-large",
-            ("--budget", "bram=40"),
+            ("--budget", "bram=40", "--clock", "100"),
             tiled,
             limits={"interval_cycles": 240_000},
         ),
@@ -231,14 +240,14 @@ def all_jobs() -> list[Job]:
             "shared",
             Transformer(),
             steps=_COUNTED,
-            limits={"latency_cycles": 400_000, "logic_delay_ns": 4.0, **_DEEP_TOOLS},
+            limits={"latency_cycles": 0.004 * _ZYNQ_HZ, "logic_delay_ns": 4.0, **_DEEP_TOOLS},
         ),
         Job(
             "shared/resnet18",
             "shared",
             "resnet18",
             steps=("build", "agreement", "simulate"),
-            limits={"latency_cycles": 4.5e6, **_DEEP_TOOLS},
+            limits={"latency_cycles": 0.045 * _ZYNQ_HZ, **_DEEP_TOOLS},
             floors={"float_same_top_class": 0.95},
             samples=1,
         ),

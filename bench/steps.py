@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import results
+from bench import peer, results
 from bench.jobs import ROOT, Job
 from bench.networks import Made
 from nnef_fpga.boards import zynq7000
@@ -176,6 +176,15 @@ def synth(bench: Bench) -> Figures:
     return figures | {"over_budget": len(result["over_budget"]), "synth_seconds": result["seconds"]}
 
 
+def alkaid(bench: Bench) -> Figures:
+    """The same perceptron by a peer, whose outputs are held to our reference too."""
+    network = open_folder(bench.built).network
+    figures, found = peer.measure(network, bench.first_input, bench.work / "alkaid")
+    (wanted,) = run(bench.built, bench.first_input, codes=True).outputs.values()
+    figures["wrong_codes"] = int(np.count_nonzero(found != wanted))
+    return {f"alkaid_{key}": value for key, value in figures.items()}
+
+
 def route(bench: Bench) -> Figures:
     result = _command("synth", bench.built, "--target", "ecp5", "--json")
     return {"fmax_mhz": result["fmax_mhz"], "ecp5_lut": result["lut"], "ecp5_dsp": result["dsp"]}
@@ -248,6 +257,7 @@ STEPS: dict[str, Callable[[Bench], Figures]] = {
         emulate,
         stream,
         synth,
+        alkaid,
         route,
         bitstream,
         gates,

@@ -40,7 +40,7 @@ class Fold(Entry):
     unrolled: bool = False
     """Whether the weights are wired in as shifts and additions, for a whole pixel a cycle."""
     planes: Amount = 0
-    """If not 0, the weights are wired in as tables, which take so many bits of each code a cycle."""
+    """If not 0, the weights are wired in as tables that take so many bits of each code a cycle."""
     requantizer: Literal["dsp", "lut"] = "dsp"
     """What the layer's other multipliers are built from."""
     weights: Literal["lut", "bram", "ddr"] = "lut"

@@ -12,7 +12,7 @@ import transformer_models
 from exact_graphs import STEPS, MinMaxSketch, Sketch, convolution, random_case
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from random_layers import draw_fold
+from random_layers import draw_fold, draw_serial_fold
 from tiny_models import write_model
 
 from nnef_fpga.flow import build, nnef, quantize, run, simulate
@@ -20,6 +20,8 @@ from nnef_fpga.flow.files import write_files
 from nnef_fpga.flow.folder.plan_file import plan_text
 from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.hw.circuits import circuits
+from nnef_fpga.hw.engine import serial
+from nnef_fpga.hw.engine.choice import ConvCircuit
 from nnef_fpga.hw.engine.windowed import WindowedCircuit
 from nnef_fpga.hw.plan import LayerPlan
 from nnef_fpga.quant import formats
@@ -36,7 +38,10 @@ UNSHRUNK = [Phase.generate]
 def with_random_folds(built, random):
     rng, layers = np.random.default_rng(random.randrange(2**32)), {}
     for name, circuit in circuits(prune(built.network)).items():
-        if isinstance(circuit, WindowedCircuit):
+        if isinstance(circuit, ConvCircuit):
+            wired = serial.suits(circuit.layer) and rng.random() < 0.3
+            fold = draw_serial_fold(rng, circuit.layer) if wired else draw_fold(rng, circuit.matrix)
+        elif isinstance(circuit, WindowedCircuit):
             fold = draw_fold(rng, circuit)
         else:
             cycles = random.choice([circuit.layer.output.pixels * 4, 10**6])

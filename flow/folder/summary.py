@@ -223,7 +223,8 @@ def describe_fold(fold: Fold) -> str:
     counts = {
         name: getattr(fold, name) for name in ("pe", "simd", "taps", "pixels", "tile", "lanes")
     }
-    parts = [f"{name} {count}" for name, count in counts.items() if count > 1] or ["serial"]
+    parts = [f"{name} {count}" for name, count in counts.items() if count > 1]
+    parts = [f"planes {fold.planes}"] * bool(fold.planes) + parts or ["serial"]
     return ", ".join(
         parts + ["compressed DDR" if fold.compressed else "DDR"] * (fold.weights == "ddr")
     )

@@ -35,10 +35,11 @@ _MOST_GROWTH = 16  # The most that one step of the search multiplies it by.
 _SPEEDUPS = (1, 1.5, 3, 8)  # Beyond the interval's pace, for the sake of latency.
 _QUICK_SPEEDUPS = (1, 1.15, 1.3, 1.5, 2)  # The same for a circuit's quick folds.
 _IN_TURN = 5  # With a latency of so many intervals, layers mostly wait for each other.
-_SLOWDOWNS = (1.1, 1.2)  # Of the interval, which are then tried.
+_SLOWDOWNS = (1.14, 1.2)  # Of the interval, which are then tried.
 _LATENCY_PRICE = 2  # A percent less latency is worth so many percent of the LUT budget.
 _STREAMED_SPEEDUP = 3  # Beyond the interval's pace, tried first for layers that read DDR.
 _PLACED_TILINGS = 3  # Of those that the local search finds, so many are costed in full.
+_TRADE_ERROR = 0.007  # Of the budget. The integer program takes all of a layer's DSPs as alike.
 _ATTEMPTS = 14  # At finding the least reserve.
 _NEAR_ENOUGH = 1.08  # To an interval that did not fit: near enough to stop.
 
@@ -247,8 +248,8 @@ class Search:
     def with_less_latency(self, fit: Fit) -> Fit:
         """Spends what the interval leaves over on layers that lengthen the latency.
 
-        Where layers mostly work one after another, a longer interval may buy more latency than it
-        costs. The least product of the two then decides.
+        Where layers mostly work one after another, a longer interval may buy much latency. A
+        percent of latency then counts for two of the interval.
         """
         if fit.retiled:
             return fit  # The integer program would undo its tiles.
@@ -259,7 +260,7 @@ class Search:
                 self._reserve = reserve
                 most_cycles = int(fit.interval_cycles * slowdown)
                 fits.append(self._quickened(fit, int(interval * slowdown), most_cycles))
-        return min(fits, key=lambda each: each.interval_cycles * self._latency_cycles(each))
+        return min(fits, key=lambda each: each.interval_cycles * self._latency_cycles(each) ** 2)
 
     def _latency_cycles(self, fit: Fit) -> int:
         return dataflow(self._circuits, fit.layers, self._ddr).latency_cycles()
@@ -300,10 +301,15 @@ class Search:
         """Holding more back often leads to the same folds again."""
         key = tuple(folds.values())
         if key not in self._placed:
-            self._placed[key] = self._place_anew(folds)
+            fit = self._place_anew(folds, self._budget)
+            over, budget = vector(fit.overshoot), vector(self._budget)
+            if over.any() and (over <= budget * _TRADE_ERROR).all():
+                again = self._place_anew(folds, self._budget - fit.overshoot * 2)
+                fit = again if again.fits else fit
+            self._placed[key] = fit
         return self._placed[key]
 
-    def _place_anew(self, folds: Mapping[str, Fold]) -> Fit:
+    def _place_anew(self, folds: Mapping[str, Fold], room: Resources) -> Fit:
         """Sizes the buffers for these folds, and chooses anew where memories and products go."""
         around = (own.resources_without_fifos for own in links(self._circuits, folds).values())
         fixed = sum(around, shared_resources(folds))
@@ -311,7 +317,7 @@ class Search:
         # Moving multipliers shifts the timing a little, and so the buffers: repeat until they hold.
         for _ in range(4):
             placements = self._placements(folds, buffers)
-            placed = choose(placements, self._budget - fixed, elastic=True) or {
+            placed = choose(placements, room - fixed, elastic=True) or {
                 key: options[0].fold for key, options in placements.items()
             }
             folds = self._folds(placed)

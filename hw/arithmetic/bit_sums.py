@@ -1,8 +1,9 @@
 """Distributed arithmetic: sums of single bits times constant weights, from small tables.
 
 A LUT has six inputs. A few say which set of weights is meant, and the others are bits, so that a
-table gives their share of the sum at once. Two tables form a pair: the second comes a cycle later and
-has one input less, so that it shares the LUTs of the adder that joins them. Counters sum the pairs.
+table gives their share of the sum at once. Two tables form a pair: the second comes a cycle later
+and has one input less, so that it shares the LUTs of the adder that joins them. Counters sum the
+pairs.
 """
 
 from collections.abc import Iterator, Sequence

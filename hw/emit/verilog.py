@@ -43,7 +43,7 @@ def emit_all(
     """For each component `NAME.v`, and for each ROM `NAME.PATH.mem`: one hexadecimal word a line.
 
     Submodules are named `NAME.PATH`. No register and no RAM has an initial value, so whatever a
-    reset does not set starts random in simulation.
+    reset does not set starts random in simulation. A ROM with `rom_words` stays in the Verilog.
     """
     files: dict[str, str] = {}
     batch: dict[str, str] = {}

@@ -12,7 +12,7 @@ from nnef_fpga.hw.block import Resources, Span, Timing, ceil_div, code_stream
 from nnef_fpga.hw.engine.accumulator import ACCUMULATOR_LATENCY, Accumulation, Accumulator
 from nnef_fpga.hw.engine.reorder import REORDER_LATENCY, Order, Reorder, Trim
 from nnef_fpga.hw.engine.window import WINDOW_LATENCY, LineBuffer, Reads, line_buffer_resources
-from nnef_fpga.hw.logic import flagged, named, registered, split
+from nnef_fpga.hw.logic import flagged, named, split
 from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
 from nnef_fpga.hw.plan import Storage
 from nnef_fpga.quant.network import Stream
@@ -121,7 +121,7 @@ class Schedule:
 def finish(
     m: Module, schedule: Schedule, requantizer: wiring.Component, o: stream.Interface
 ) -> tuple[Accumulator, CreditFifo]:
-    """Adds all that lies between the sums and `o`. The caller feeds the one and claims the other."""
+    """Adds all between the sums and `o`. The caller feeds the accumulator and claims the FIFO."""
     order, a = schedule.order, schedule.accumulation
     m.submodules.accumulator = accumulator = Accumulator(a)
     m.submodules.requantizer = requantizer

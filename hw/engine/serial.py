@@ -173,7 +173,7 @@ class SerialCircuit(WindowedCircuit[Conv]):
 
 
 class SerialEngine(wiring.Component):
-    """Runs a `SerialSchedule`. A pixel starts when all of its results have room, and never stalls."""
+    """Runs a `SerialSchedule`. A pixel starts when all its results have room, and never stalls."""
 
     def __init__(
         self,

@@ -87,7 +87,8 @@ def rom(words: Sequence[int], bits: int, storage: Storage) -> memory.Memory:
 
 def look_up(m: Module, address: Value, words: Sequence[int], bits: int) -> Value:
     """`words[address]` within the cycle, from a LUT a bit. It has no file, as there may be many."""
-    attrs = {"rom_style": "logic", "rom_words": ""}
+    # Yosys reads the first attribute, and Vivado the second.
+    attrs = {"rom_block": "logic", "rom_style": "distributed", "rom_words": ""}
     table = memory.Memory(shape=bits, depth=len(words), init=words, attrs=attrs)
     m.submodules += table
     port = table.read_port(domain="comb")

@@ -1,11 +1,11 @@
 """Starts and ends a run, counts its cycles, and resets the layers."""
 
-from amaranth import Cat, Module, ResetInserter, Signal
+from amaranth import Cat, Module, Mux, ResetInserter, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources
-from nnef_fpga.hw.logic import last_step
+from nnef_fpga.hw.logic import flagged, last_step
 from nnef_fpga.hw.shell.ports import PORT_BITS
 from nnef_fpga.hw.shell.registers import ADDRESS_BITS, AXI_LITE, CYCLE_BITS, Registers
 
@@ -37,23 +37,23 @@ class _Gate(wiring.Component):
                 "frames": In(32),
                 "beat": In(1),
                 "open": Out(1),
-                "ends_frame": Out(1),
+                "ended_frame": Out(1),
                 "ends_run": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        frame, final = Signal(32, reset_less=True), Signal(32, reset_less=True)
+        # The long counter moves a cycle late, so that the handshakes reach only a few registers.
+        # It holds the complement of the frames that are left: counting up takes no inverters.
+        count = Signal(32, reset_less=True)
         last = last_step(m, self._frame_beats, self.beat)
-        m.d.comb += [
-            self.ends_frame.eq(self.beat & last),
-            self.ends_run.eq(last & (frame == final)),
+        m.d.comb += self.ends_run.eq(last & (~count == Mux(self.ended_frame, 2, 1)))
+        m.d.sync += [
+            count.eq(Mux(self.start, ~self.frames, count) + self.ended_frame),
+            self.ended_frame.eq(self.beat & last),
+            self.open.eq(self.start | self.open & ~(self.beat & self.ends_run)),
         ]
-        with m.If(self.ends_frame):
-            m.d.sync += [frame.eq(frame + 1), self.open.eq(~self.ends_run)]
-        with m.If(self.start):
-            m.d.sync += [frame.eq(1), final.eq(self.frames), self.open.eq(1)]
         return m
 
 
@@ -124,11 +124,11 @@ class Control(wiring.Component):
 
         cycles, latency, done = Signal(CYCLE_BITS), Signal(32), Signal(32)
         in_first_frame = Signal(reset_less=True)
-        with m.If(sending):
+        with m.If(flagged(m, sending)):
             m.d.sync += cycles.eq(cycles + 1)
             with m.If(in_first_frame):
                 m.d.sync += latency.eq(latency + 1)
-        with m.If(outlet.ends_frame):
+        with m.If(outlet.ended_frame):
             m.d.sync += [done.eq(done + 1), in_first_frame.eq(0)]
         with m.If(start | self.flush):
             m.d.sync += [cycles.eq(0), latency.eq(0), done.eq(0), in_first_frame.eq(1)]

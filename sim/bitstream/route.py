@@ -9,7 +9,7 @@ from typing import Any
 
 from nnef_fpga.quant.errors import CheckError
 from nnef_fpga.sim import sources, tools
-from nnef_fpga.sim.bitstream import mends
+from nnef_fpga.sim.bitstream import levels, mends
 from nnef_fpga.sim.bitstream.placement import roms
 from nnef_fpga.sim.bitstream.placement.packed import Packed
 from nnef_fpga.sim.bitstream.placement.placer import NoRoom, place
@@ -136,6 +136,7 @@ def prepare(work: Work, top: str) -> None:
     document = json.loads(work.synthesized.read_bytes())
     module = document["modules"][top]
     module["cells"] = {n: c for n, c in module["cells"].items() if c["type"] != "$scopeinfo"}
+    levels.shorten(module)
     roms.as_logic(module)
     _tie_processor(module, document["modules"]["PS7"]["ports"])
     mends.mend(module)

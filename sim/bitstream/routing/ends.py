@@ -1,4 +1,4 @@
-"""Where a routed net enters the switch boxes and where it leaves them, and what may change there."""
+"""Where a routed net enters and leaves the switch boxes, and what may change there."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -15,7 +15,7 @@ _GENERAL = re.compile(r"[NSEW][NSEWLR][1246]BEG")
 
 
 class Hop(NamedTuple):
-    """A pip, the node that it reads, and the least delay to the far end of the one that it drives."""
+    """A pip, the node that it reads, and the least delay to the end of the one that it drives."""
 
     pip: Pip
     source: int

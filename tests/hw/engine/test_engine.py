@@ -86,3 +86,18 @@ def test_the_tile_that_is_advised_for_a_decoder_is_the_least(pe, simd, tile):
     circuit.check(Fold(tile=advised, **fields))
     with pytest.raises(ValueError, match="decoder"):
         circuit.check(Fold(tile=advised - 1, **fields))
+
+
+@pytest.mark.parametrize(("pe", "simd", "weights"), [(6, 1, "lut"), (3, 5, "bram"), (2, 2, "ddr")])
+def test_a_dense_layer_makes_its_first_pass_while_its_input_comes(pe, simd, weights):
+    rng = np.random.default_rng(0)
+    source, output = Stream("x", 1, 1, 48, -128, 127), Stream("y", 1, 1, 6, -128, 127)
+    layer = Conv(
+        (source,), output, Window(), np.zeros(48, int), None, rng.integers(-9, 9, (6, 1, 1, 48))
+    )
+    circuit = MatrixCircuit(with_rounding(rng, layer))
+    fold = Fold(pe=pe, simd=simd, weights=weights, buffer_pixels=2)
+    timing = circuit.timing(fold)
+    assert timing.head_start == -(-48 // simd) - 1
+    measured = check_circuit(circuit, fold, slack=None)
+    assert abs(measured.first_end - circuit.cycles(fold) - timing.last_delay[-1]) <= 3

@@ -39,7 +39,7 @@ def draw(rng, cascades):
 
 def rows(pieces, units, seed=1):
     """One net from each unit to the next."""
-    yield 10, seed
+    yield [seed]
     yield [len(COLUMNS)]
     for start in range(0, len(SITES), ROWS):
         yield SITES[start][0], ROWS, *(v for site in SITES[start:][:ROWS] for v in site[1:])

@@ -11,8 +11,9 @@ import pytest
 from made_once import made_once, open_tools
 
 from nnef_fpga.quant.errors import CheckError
-from nnef_fpga.sim.bitstream import implement, route
-from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, shortcuts, timing
+from nnef_fpga.sim.bitstream import compiled, implement, route
+from nnef_fpga.sim.bitstream.routing import router
+from nnef_fpga.sim.bitstream.signoff import corrections, hold, readback, routed, timing
 from nnef_fpga.sim.bitstream.signoff.rewiring import Rewiring
 from nnef_fpga.sim.bitstream.xray.assembler import assemble
 from nnef_fpga.sim.bitstream.xray.cell_delays import CellDelays
@@ -34,7 +35,10 @@ def work(tmp_path_factory):
         work, programs = route.Work(folder), open_tools()
         route.synthesize(design, TOP, work)
         route.place_and_route(work, TOP, programs, part=PART, clock_mhz=100, fabric=fabric())
-        implement.sign_off(work, TOP, programs, part=PART, clock_mhz=100, fabric=fabric())
+        with pytest.MonkeyPatch.context() as patch:
+            # The router finds nothing, so that the bits are those of nextpnr's own routes.
+            patch.setattr(compiled, "solve", lambda *_: None)
+            implement.sign_off(work, TOP, programs, part=PART, fabric=fabric())
 
     return route.Work(made_once(tmp_path_factory, TOP, make))
 
@@ -205,16 +209,23 @@ def test_hold_is_mended_by_routes_that_still_read_back(work, made, monkeypatch):
     check_read_back(made, wires)
 
 
-def test_only_a_missed_clock_gets_shortcuts_and_they_read_back(work, made, monkeypatch):
-    monkeypatch.setattr(shortcuts, "_ROUNDS", 2)
+def test_routes_for_speed_are_faster_share_no_wire_and_read_back(work, made, tmp_path):
     design = routed.read(work.routed, fabric().database)
     wires, analysis = Rewiring(design, fabric()), timing.Analysis(design, fabric())
-    before_ns = analysis.period_ns
-    shortcuts.shorten(wires, analysis, before_ns, print)
-    assert not wires.features
-    shortcuts.shorten(wires, analysis, before_ns / 2, print)
-    assert analysis.period_ns == timing.Analysis(design, fabric()).period_ns < before_ns
+    before_ns, endpoints, said = analysis.period_ns, analysis.endpoints, []
+    router.reroute(wires, analysis, tmp_path, said.append)
+    afresh = timing.Analysis(design, fabric())
+    assert analysis.period_ns == afresh.period_ns < before_ns and afresh.endpoints == endpoints
+    assert float(said[-1].split()[-2]) == pytest.approx(analysis.fmax_mhz, rel=0.03)
+    driven = [pip for net in design.nets for pip in net.pips if "." not in pip[1]]
+    assert len(wires.taken) == len(driven)
     check_read_back(made, wires)
+
+    # Quick pins leave some paths too fast on their way to a LUT, whose last net is in its slice.
+    with pytest.MonkeyPatch.context() as patch:
+        direct = [p for p in afresh.hold_paths() if p.steps[-2].kind[:3] == "LUT" and p.port == "D"]
+        patch.setattr(timing, "HOLD_MARGIN_NS", timing.HOLD_MARGIN_NS + direct[3].ns + 0.01)
+        assert hold.mend(wires, analysis) and analysis.hold_slack_ns >= 0
 
 
 def check_read_back(made, wires):
@@ -227,10 +238,9 @@ def check_read_back(made, wires):
 
 def test_a_hold_violation_that_stays_gives_no_bitstream(work, tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "HOLD_MARGIN_NS", 1)
-    monkeypatch.setattr(hold, "_MOST_HOPS", 0)
+    monkeypatch.setattr(hold, "_ROUNDS", 0)
+    monkeypatch.setattr(router, "reroute", lambda *_: None)
     (tmp_path / work.routed.name).symlink_to(work.routed)
     with pytest.raises(CheckError, match="Hold is violated"):
-        implement.sign_off(
-            route.Work(tmp_path), TOP, open_tools(), part=PART, clock_mhz=100, fabric=fabric()
-        )
+        implement.sign_off(route.Work(tmp_path), TOP, open_tools(), part=PART, fabric=fabric())
     assert not list(tmp_path.glob("*.bit"))
