@@ -124,7 +124,7 @@ class Timing:
     last beat `last_delay` after its last step ends. Delays are one number, or one a pixel.
     Where a later step of that pixel waits for input, the first beat may wait as long.
 
-    A step may start up to `head_start` cycles before the last beat of its input, if the first is in.
+    Once its first beat is in, a step may start `head_start` cycles before its last beat.
 
     `input_room` and `output_room` are the pixels that the block's memories really hold, where
     that is more than its steps need. No schedule relies on them.

@@ -28,7 +28,7 @@ def test_every_clock_divides_the_pll(board):
 
 def test_a_clock_may_be_rounded_but_not_invented():
     board = load_board("pynq-z2")
-    assert [board.clock(mhz) for mhz in (None, 166, 166.667, 167, 50)] == [100, *[166.67] * 3, 50]
+    assert [board.clock(mhz) for mhz in (None, 166, 166.667, 167, 50)] == [142.86, *[166.67] * 3, 50]
     for mhz in (150, 100.5, 0, -100, float("nan"), float("inf")):
         with pytest.raises(BoardError, match=r"cannot make .* Choose from"):
             board.clock(mhz)
@@ -46,13 +46,13 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("version = 2", "version = 3", "versions 1 and 2, not 3"),
         ("lut = 40000", "lut = 60000", "budget.lut is more than resources.lut"),
         ("lut = 40000", "luts = 40000", "budget.luts"),
-        ("clock_mhz = 100", "clock_mhz = 101", "not one of clocks_mhz"),
-        ("clock_mhz = 100", "clock_mhz = ", "line 6"),
+        ("clock_mhz = 142.86", "clock_mhz = 101", "not one of clocks_mhz"),
+        ("clock_mhz = 142.86", "clock_mhz = ", "line 6"),
         ("xc7z020clg400-1", "xc7z020 [exit]", "part"),
         ("zynq-7000", "versal", "family"),
         ("latency_ns = 400", "latency_ns = 0", "ddr.latency_ns"),
         ("latency_ns = 400", "latency_cycles = 40", "ddr.latency_cycles"),
-        ("clock_mhz = 100", "clock_mhz = 100000000", "clock_mhz: .* write 100 for 100 MHz"),
+        ("clock_mhz = 142.86", "clock_mhz = 100000000", "clock_mhz: .* write 100 for 100 MHz"),
         ("[25, ", "[25000, ", "clocks_mhz.0"),
         ("lut = 53200", "lut = 9999999999", "resources.lut"),
         ("carry4 = 7300", "carry4 = 13301", "budget.carry4 is more than"),
