@@ -175,7 +175,6 @@ def _with_open(folder: Folder, progress: Progress) -> tuple[dict[str, Any], tupl
                 work,
                 found,
                 part=board.part,
-                clock_mhz=clock_mhz,
                 progress=progress,
             )
         except CheckError as error:

@@ -19,7 +19,8 @@ def open_engine(path: StrPath, board: Board | None, clock_mhz: float | None) -> 
             f"{path}: this design has its weights in its logic, so it serves no other model. "
             "--reuse needs a build with --architecture shared."
         )
-    if board and board != summary.board:
+    # A board's default clock does not matter, since the engine has its own.
+    if board and board.model_copy(update={"clock_mhz": summary.board.clock_mhz}) != summary.board:
         raise InputError(
             f"{path}: this engine was built for {summary.board.name} as its board file was then. "
             "Leave out --board."

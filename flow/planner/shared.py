@@ -137,6 +137,9 @@ def sketch(
 
 def edited(network: IntegerNetwork, target: Target, given: Plan) -> Sketch:
     """With the engine and the tail of `given`, which are checked."""
+    for field, plain in ("input_pixels", 1), ("strip_width", None):
+        if getattr(given, field) != plain:
+            raise InputError(f"The plan's entry {field} is not for a shared engine. Leave it out.")
     engine, unit = _engine(given, target), bool(given.engine.get(SOFTMAX_UNIT))
     lacking = compiler.unsupported(network, engine)
     parts, blocks, softmax = _split(network, lacking), None, None

@@ -252,6 +252,7 @@ class SerialEngine(wiring.Component):
         planes, slices = self._planes, self._schedule.slices
         if slices == 1:
             return one
+        one = Cat(one, Const(0, max(planes - len(one), 0)))  # Zero weights have a sum of one bit.
         upper = Signal(len(one) + 1 - planes, reset_less=True)
         total = named(
             m, add_on_chain(one, Mux(first, 0, upper), Const(0, 1), len(one) + 1), "total"

@@ -28,7 +28,9 @@ class SteppedCircuit(Circuit[Stepped]):
         self._cell, self.steps_a_frame = cell, layer.steps
 
     def folds(self, cycles: int) -> Iterable[Fold]:
-        return self._cell.folds(max(cycles // self.layer.steps, 1))
+        """None with `planes`: their long pipeline would lengthen every lap."""
+        folds = self._cell.folds(max(cycles // self.layer.steps, 1))
+        return (fold for fold in folds if not fold.planes)
 
     def check(self, fold: Fold) -> None:
         self._cell.check(fold)

@@ -73,11 +73,16 @@ def joinable_pixels(network: IntegerNetwork) -> int:
     if not source or source.kept or any(output.stream == source for output in network.outputs):
         return 1
     strides = [
-        each.window.stride[1] if isinstance(each, Conv) and each.window.dilation[1] == 1 else 1
+        each.window.stride[1] if isinstance(each, Conv) and _can_widen(each.window) else 1
         for each in network.layers
         if source in each.inputs
     ]
     return gcd(source.width, *strides) if strides else 1
+
+
+def _can_widen(window: Window) -> bool:
+    """Not one of a single tap, since a layer of its own may drop its unread pixels first."""
+    return window.dilation[1] == 1 and window.taps > 1
 
 
 def joined_at_the_port(network: IntegerNetwork, pixels: int) -> IntegerNetwork:

@@ -59,15 +59,12 @@ def implement(
     programs: Programs,
     *,
     part: str,
-    clock_mhz: float,
     progress: tools.Progress = tools.to_stderr,
 ) -> Implemented:
     """Raises route.NoRoom if the design is too full, and CheckError if it is not safe to load."""
     route.synthesize(design, top, work, progress)
     fabric = programs.fabric(part)
-    route.place_and_route(
-        work, top, programs, part=part, clock_mhz=clock_mhz, fabric=fabric, progress=progress
-    )
+    route.place_and_route(work, top, programs, part=part, fabric=fabric, progress=progress)
     return sign_off(work, top, programs, part=part, fabric=fabric, progress=progress)
 
 

@@ -17,7 +17,7 @@ _MOST_READERS = 8  # Each that takes in a LUT needs wires from all of that one's
 
 
 def shorten(module: dict[str, Any]) -> None:
-    """Changes a module of Yosys's JSON in place. It computes the same, in no more LUTs."""
+    """Changes a module without ports in place. It computes the same, in no more LUTs."""
     cells = module["cells"]
     luts = {cell["connections"]["O"][0]: cell for cell in cells.values() if _is_lut(cell)}
     readers = Counter(net for lut in luts.values() for net in _inputs(lut))

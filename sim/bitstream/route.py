@@ -36,6 +36,9 @@ _MARGIN_ROWS, _MARGIN_COLUMNS = 55, 4
 """How far a route may stray. The router takes all of the processor's pins to be in its middle tile,
 and searches in vain for seconds for each one that lies beyond this."""
 
+_NEXTPNR_MHZ = "142.86"
+"""What nextpnr aims at, for every design. The routes are then made as fast as they can be."""
+
 _MOST_PASSES = 150
 """Of the router, which would otherwise never give up."""
 
@@ -106,7 +109,6 @@ def place_and_route(
     programs: Programs,
     *,
     part: str,
-    clock_mhz: float,
     seed: int = 1,
     fabric: Fabric | None = None,
     progress: tools.Progress = tools.to_stderr,
@@ -119,7 +121,7 @@ def place_and_route(
         *("-o", "xdc=empty.xdc", "--seed", str(seed)),
         *("--threads", "1"),  # More only wait for each other.
         # nextpnr times too few paths to have the last word.
-        *("--freq", f"{clock_mhz:g}", "--timing-allow-fail"),
+        *("--freq", _NEXTPNR_MHZ, "--timing-allow-fail"),
     ]
     progress("Packing with nextpnr")
     prepare(work, top)

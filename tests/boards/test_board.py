@@ -28,7 +28,11 @@ def test_every_clock_divides_the_pll(board):
 
 def test_a_clock_may_be_rounded_but_not_invented():
     board = load_board("pynq-z2")
-    assert [board.clock(mhz) for mhz in (None, 166, 166.667, 167, 50)] == [142.86, *[166.67] * 3, 50]
+    assert [board.clock(mhz) for mhz in (None, 166, 166.667, 167, 50)] == [
+        142.86,
+        *[166.67] * 3,
+        50,
+    ]
     for mhz in (150, 100.5, 0, -100, float("nan"), float("inf")):
         with pytest.raises(BoardError, match=r"cannot make .* Choose from"):
             board.clock(mhz)

@@ -24,7 +24,7 @@ from nnef_fpga.sim.bitstream.route import NoRoom
 
 pytestmark = pytest.mark.slow
 
-Z2 = load_board("pynq-z2")
+Z2 = load_board("pynq-z2").model_copy(update={"clock_mhz": 100})
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +165,7 @@ def test_a_rebuild_keeps_the_notebook_and_a_valid_bitstream(model, folder, insta
     notebook = folder / "deploy/inference.ipynb"
     notebook.write_text("mine")
 
-    build(model, folder, board="pynq-z1", fps=tiny_models.FPS)
+    build(model, folder, board="pynq-z1", fps=tiny_models.FPS, clock_mhz=100)
     install(failing_run="synth_1")
     assert bitstream(folder).clock_mhz == 100
 

@@ -60,6 +60,7 @@ def test_the_demo_meets_its_clock_and_its_rate(demo):
     routed = printed["bitstream"]
     assert printed["interval_cycles"] <= 1000
     assert printed["fmax_mhz"] >= printed["clock_mhz"] == 100 and printed["fps"] >= 100_000
+    assert printed["fmax_mhz"] >= 180, "routes are as fast as they can be, whatever the clock"
     assert routed["setup_slack_ns"] >= 0 and routed["hold_slack_ns"] >= 0
     assert routed["dsp"] == routed["read_back"]["DSP48E1"] == printed["dsp"]
     assert routed["bram36"] == printed["bram36"]

@@ -120,7 +120,7 @@ def test_reuse_in_place_keeps_the_bitstream_and_forgets_the_simulation(built, tm
         ({"bits": {"b": 12}}, (), "cannot run b (Depthwise): it works on codes of 12 bits"),
         ({"y": "argmax_reduce(logits, axes = [1])"}, (), "cannot run y (ChannelReduce)"),
         ({}, ("--board", "kv260"), "built for pynq-z2"),
-        ({}, ("--clock", "50"), "built for 100 MHz"),
+        ({}, ("--clock", "50"), "built for 142.86 MHz"),
         ({}, ("--fps", "50"), "either it or --fps"),
         ({}, ("--architecture", "layers"), 'the architecture "shared"'),
         ({}, ("--backend", "hls4ml"), "needs Verilog"),
@@ -130,6 +130,22 @@ def test_reuse_refuses_by_name(root, tmp_path, changes, options, message):
     model, output = residual(tmp_path / "m", **changes), tmp_path / "out"
     refusal = cli_json("build", model, "--reuse", root / "first", "-o", output, *options, status=2)
     assert message in refusal["error"] and not output.exists()
+
+
+def test_reuse_takes_a_board_whose_default_clock_has_changed(root, tmp_path):
+    first = open_folder(root / "first").summary
+    board = first.board.model_copy(update={"clock_mhz": 50})
+    again = flow.build(root / "first/model", tmp_path / "out", board=board, reuse=root / "first")
+    assert again.summary.design_hash == first.design_hash
+    assert again.plan.clock_mhz == first.plan.clock_mhz
+
+
+@pytest.mark.parametrize("field", ["input_pixels", "strip_width"])
+def test_a_plan_with_a_field_for_blocks_alone_is_refused(root, tmp_path, field):
+    plan = json.loads((root / "first/plan.json").read_text()) | {field: 2}
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    options = "--board", "pynq-z2", "--plan", tmp_path / "plan.json", "-o", tmp_path / "out"
+    assert field in cli_json("build", root / "first/model", *options, status=2)["error"]
 
 
 def test_blocks_follow_the_engine_on_a_wide_bus(tmp_path):

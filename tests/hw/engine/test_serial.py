@@ -50,6 +50,13 @@ def test_long_sums_of_extreme_weights_pass_the_counters(planes, pe):
     check_circuit(convolution(weights, side=2), fold, frames=2)
 
 
+@pytest.mark.parametrize("planes", [1, 3, 4, 8])
+def test_a_channel_of_zeros_and_one_that_does_not_exist_take_any_planes(planes):
+    weights = bell(3, 1, 1, 2) * np.array([1, 0, 1]).reshape(3, 1, 1, 1)
+    fold = Fold(planes=planes, pe=4, lanes=2, simd=2, buffer_pixels=8)
+    check_circuit(convolution(weights, side=2), fold)
+
+
 def test_every_fold_on_offer_is_valid_and_fast_enough():
     circuit = convolution(bell(10, 3, 3, 5))
     offered = {

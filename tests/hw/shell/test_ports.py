@@ -1,3 +1,4 @@
+from dataclasses import replace
 from math import prod
 from unittest.mock import patch
 
@@ -139,6 +140,12 @@ def test_other_images_come_a_pixel_at_a_time(width, stride, dilation, also_outpu
     layer = strided(np.random.default_rng(0), width, stride, dilation=dilation)
     outputs = [layer.output, *layer.inputs][: 1 + also_output]
     assert joinable_pixels(network_of(layer.inputs, outputs, [layer])) == 1
+
+
+def test_a_single_tap_keeps_the_layers_that_its_reference_has():
+    layer = strided(np.random.default_rng(0), 12, 2, size=1)
+    layer = replace(layer, window=Window(stride=(2, 2)), weights=layer.weights[:, :1])
+    assert joinable_pixels(network_of(layer.inputs, [layer.output], [layer])) == 1
 
 
 def test_pixels_are_joined_only_to_pass_a_pixel_a_cycle():

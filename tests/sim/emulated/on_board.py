@@ -102,7 +102,7 @@ def the_clock_follows_from_the_timing():
     asked, design = (accelerator.metadata[key] for key in ("clock_mhz", "design_hash"))
     assert abs(pynq.Clocks.fclk0_mhz - asked) < 0.01
     # The simulated boards' PLLs have 1000 and 1500 MHz. Ten picoseconds cost one divisor.
-    next_below = {100: 1000 / 11, 166.67: 1500 / 10}[asked]
+    next_below = {142.86: 1000 / 8, 250: 1500 / 7}[asked]
     for design_hash, fmax_mhz, mhz in (
         (design, 1000 / (1000 / asked + 0.01), next_below),
         (design, 2 * asked, asked),
@@ -132,7 +132,7 @@ def failing_above(mhz):
 
 def a_design_that_fails_is_slowed_or_refused():
     with failing_above(70):
-        with warns("fails at 100 MHz on this board, so it runs at 58.8"):
+        with warns("fails at 142.8.* MHz on this board, so it runs at 6"):
             accelerator = Accelerator(".")
         assert accelerator.clock_mhz == pynq.Clocks.fclk0_mhz
         check(accelerator)

@@ -34,7 +34,7 @@ def work(tmp_path_factory):
         design = {f"{TOP}.v": Path(__file__).with_name(f"{TOP}.v").read_text()}
         work, programs = route.Work(folder), open_tools()
         route.synthesize(design, TOP, work)
-        route.place_and_route(work, TOP, programs, part=PART, clock_mhz=100, fabric=fabric())
+        route.place_and_route(work, TOP, programs, part=PART, fabric=fabric())
         with pytest.MonkeyPatch.context() as patch:
             # The router finds nothing, so that the bits are those of nextpnr's own routes.
             patch.setattr(compiled, "solve", lambda *_: None)
