@@ -75,9 +75,9 @@ class MatrixCircuit(WindowedCircuit[Conv | Depthwise]):
         for passes in _FEW_PASSES if self.is_dense else ():
             pe = 2 * ceil_div(outputs, 2 * passes)
             simd = ceil_div(inputs, max(cycles // ceil_div(outputs, pe), 1))
-            adders = "counters" if simd >= LEAST_COUNTED else "chains"
+            shape = Fold(pe=pe, simd=simd, adders="counters" if simd >= LEAST_COUNTED else "chains")
             if pe * simd <= _MOST_PRODUCTS:
-                for fold in self.completed(Fold(pe=pe, simd=simd, adders=adders), cycles):
+                for fold in self.completed(shape, cycles):
                     yield fold
                     if pe % (2 * fold.lanes) == 0 and 2 * fold.lanes <= outputs:
                         yield fold.model_copy(update={"lanes": 2 * fold.lanes})

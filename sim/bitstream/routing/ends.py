@@ -64,8 +64,8 @@ def opened(route: Route, fabric: Fabric, lanes: Mapping[Lane, Sequence[Cell]]) -
             sources[branch.parent.node] = End(branch.parent.node, branch.parent.late_ns)
     terminals: dict[object, Terminal] = {}
     for cell, port in net.sinks:
-        branch = route.last_branch(cell, port)
-        if not (end := _last_in_box(branch)):
+        tail = route.last_branch(cell, port)
+        if not (end := _last_in_box(tail)):
             continue
         lane = cell.tile, cell.site, cell.bel[0]
         if cell.kind == "SLICE_LUTX" and lane in lanes:
@@ -78,9 +78,9 @@ def opened(route: Route, fabric: Fabric, lanes: Mapping[Lane, Sequence[Cell]]) -
             continue
         terminal = terminals.setdefault(end.node, Terminal(end.pip[0], [End(end.node, 0)], None))
         terminal.sinks[cell, port] = end.late_ns
-        while branch and branch is not end:
-            kept.add(branch.node)
-            branch = branch.parent
+        while tail and tail is not end:
+            kept.add(tail.node)
+            tail = tail.parent
 
     def stays(pip: Pip) -> bool:
         tile, target, source = pip
