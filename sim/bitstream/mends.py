@@ -1,5 +1,7 @@
-"""Rewrites the cells of a Yosys netlist that nextpnr would crash on or configure wrongly."""
+"""Rewrites the cells of a Yosys netlist that nextpnr would crash on, or handle badly."""
 
+from collections import Counter
+from itertools import chain, count
 from typing import Any
 
 Cell = dict[str, Any]
@@ -12,6 +14,42 @@ def mend(module: dict[str, Any]) -> None:
             _as_dual_port(cell)
         elif cell["type"] == "RAMB36E1":
             _share_parity(cell)
+
+
+def keep_chains_whole(module: dict[str, Any]) -> None:
+    """Takes a carry that logic reads from the next bit's sum, which is that carry xor its `S`.
+
+    nextpnr would cut the chain there, and lead the carry through the fabric, for over 2 ns.
+    """
+    cells = module["cells"]
+    reads = Counter(
+        net
+        for cell in cells.values()
+        for port, nets in cell["connections"].items()
+        if cell["port_directions"][port] == "input"
+        for net in nets
+    )
+    used = (net for cell in cells.values() for nets in cell["connections"].values() for net in nets)
+    named = (net for wire in module["netnames"].values() for net in wire["bits"])
+    fresh = count(max(net for net in chain(used, named) if isinstance(net, int)) + 1)
+    for name, cell in list(cells.items()):
+        pins = cell["connections"]
+        for bit in range(3) if cell["type"] == "CARRY4" and pins.get("O") else ():
+            carry, total, select = pins["CO"][bit], pins["O"][bit + 1], pins["S"][bit + 1]
+            if reads[carry] and any(reads[n] for n in pins["CO"][bit + 1 :] + pins["O"][bit + 1 :]):
+                pins["CO"][bit] = next(fresh)
+                cells[f"{name}$carry{bit}"] = _exclusive_or(total, select, carry)
+
+
+def _exclusive_or(first: int, second: int | str, output: int) -> Cell:
+    inputs = {"I0": [first]} | ({"I1": [second]} if isinstance(second, int) else {})
+    return {
+        "type": f"LUT{len(inputs)}",
+        "parameters": {"INIT": "0110" if len(inputs) == 2 else "01" if second == "1" else "10"},
+        "attributes": {},
+        "port_directions": dict.fromkeys(inputs, "input") | {"O": "output"},
+        "connections": inputs | {"O": [output]},
+    }
 
 
 def _as_dual_port(cell: Cell) -> None:

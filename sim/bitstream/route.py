@@ -138,6 +138,7 @@ def prepare(work: Work, top: str) -> None:
     document = json.loads(work.synthesized.read_bytes())
     module = document["modules"][top]
     module["cells"] = {n: c for n, c in module["cells"].items() if c["type"] != "$scopeinfo"}
+    mends.keep_chains_whole(module)
     levels.shorten(module)
     roms.as_logic(module)
     _tie_processor(module, document["modules"]["PS7"]["ports"])

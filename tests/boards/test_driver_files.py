@@ -87,7 +87,7 @@ def test_a_damaged_or_missing_timing_record_is_named(deploy):
     record = {"version": 1, "design_hash": metadata["design_hash"], "clock_mhz": 90}
     (deploy / files.BITSTREAM).touch()
     with pytest.warns(UserWarning, match="nothing says that accelerator.bit meets timing"):
-        assert files.read_clock_limit(deploy, metadata) == 100
+        assert files.read_clock_limit(deploy, metadata) == 142.86
     for changes in ({"clock_mhz": 0}, {"clock_mhz": "90"}, {"fmax_mhz": -1}, {"version": 2}):
         (deploy / files.TIMING).write_text(json.dumps(record | changes))
         with pytest.raises(AcceleratorError, match=files.TIMING):

@@ -152,7 +152,7 @@ def test_blocks_follow_the_engine_on_a_wide_bus(tmp_path):
     model = residual(tmp_path / "m", outputs="a, y", y="argmax_reduce(sum, axes = [1])")
     blocks = dict.fromkeys(("%in", "%tail", "y"), LayerPlan()) | {"%out": LayerPlan(lanes=8)}
     planned = tiny_plan("kv260", blocks, lanes=16, port_bytes=16, dsp_rows=16)
-    built = flow.build(model, tmp_path / "out", board="kv260", plan=planned)
+    built = flow.build(model, tmp_path / "out", board="kv260", plan=planned, clock_mhz=166.67)
     result = flow.simulate(built, samples(2), codes=True)
     assert result.mismatches == 0 and len(np.unique(result.outputs["y"])) > 5
     assert result.latency_cycles == pytest.approx(built.summary.latency_cycles, rel=0.05)

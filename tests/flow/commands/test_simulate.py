@@ -11,6 +11,7 @@ from command_line import cli, cli_json
 
 from nnef_fpga import flow
 from nnef_fpga.flow.folder.opened import open_folder
+from nnef_fpga.hw.engine import serial
 from nnef_fpga.quant.errors import CheckError, InputError
 from nnef_fpga.sim.rtl import verilator
 from nnef_fpga.sim.rtl.harness import Harness
@@ -28,7 +29,11 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def original(model):
-    return flow.build(model, model.parent / "plain", board="pynq-z2", fps=40_000).path
+    """With every layer's weights in a memory file, which tests can change."""
+    options = {"board": "pynq-z2", "fps": 40_000, "clock_mhz": 100}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(serial, "suits", lambda layer: False)
+        return flow.build(model, model.parent / "plain", **options).path
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +131,7 @@ def test_cycles_agree_with_the_counters_in_the_hardware(built):
             harness.write(0x04, 1)
             harness.run(1_000_000, until_last=True)
             assert harness.collect()["last"].sum() == 1
+            harness.run(1)  # The counters are a cycle behind the ports.
             counted[frames] = harness.read(0x20)
     assert result.latency_cycles == counted[1] + 1
     assert result.interval_cycles == (counted[30] - counted[20]) / 10

@@ -33,7 +33,7 @@ def built(tmp_path_factory):
     body = {"a": "conv(x, f)", "b": "conv(a, g)", "c": "conv(b, h)", "y": "add(a, c)"}
     filters = dict.fromkeys("fgh", (32, 32, 3, 3))
     model = write_model(folder / "model", (1, 32, 6, 6), filters, body)
-    return build(model, folder / "build", board=BOARD, fps=100)
+    return build(model, folder / "build", board=BOARD, fps=100, clock_mhz=100)
 
 
 def streaming(built, *folds):
