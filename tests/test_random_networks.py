@@ -67,7 +67,7 @@ def check_any_network(seed, folder, sketch=Sketch):
 
 
 def check_any_folds(folder, random, inputs, expected):
-    built = build(folder / "model", folder / "build", board="zcu104", fps=1000)
+    built = build(folder / "model", folder / "build", board="zcu104", fps=1000, clock_mhz=166.67)
     (folder / "plan.json").write_text(plan_text(with_random_folds(built, random)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)

@@ -100,7 +100,7 @@ def test_strip_widths_are_compared_with_their_tiles_traded(tmp_path):
     model = write_model(tmp_path / "model", (1, 64, 3, 32), filters, body)
     design = plan(lower(nnef.read(model)), Z2, budget=BUDGET, clock_mhz=100)
     # Width 13 is the fastest before the trade, with 179,712 cycles, and gains nothing from it.
-    assert design.estimate.interval_cycles < 130_000
+    assert design.plan.strip_width == 19 and design.estimate.interval_cycles < 0.85 * 179_712
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ def cell(kind, outputs, **pins):
     return {"type": kind, "connections": pins, "port_directions": directions}
 
 
-@pytest.mark.parametrize(("bit", "select"), product(range(3), [2, "0", "1"]))
+@pytest.mark.parametrize(("bit", "select"), list(product(range(3), [2, "0", "1"])))
 def test_a_carry_in_mid_chain_comes_from_the_next_sum(bit, select):
     chain = cell("CARRY4", ("CO", "O"), S=[select] * 4, CO=[10, 11, 12, 13], O=[20, 21, 22, 23])
     reader = cell("LUT2", ("O",), I0=[10 + bit], I1=[13], O=[30])

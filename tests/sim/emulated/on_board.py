@@ -132,7 +132,7 @@ def failing_above(mhz):
 
 def a_design_that_fails_is_slowed_or_refused():
     with failing_above(70):
-        with warns("fails at 142.8.* MHz on this board, so it runs at 6"):
+        with warns("fails at 142.86 MHz on this board, so it runs at 66.6"):
             accelerator = Accelerator(".")
         assert accelerator.clock_mhz == pynq.Clocks.fclk0_mhz
         check(accelerator)

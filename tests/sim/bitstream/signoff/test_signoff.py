@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -221,11 +222,20 @@ def test_routes_for_speed_are_faster_share_no_wire_and_read_back(work, made, tmp
     assert len(wires.taken) == len(driven)
     check_read_back(made, wires)
 
-    # Quick pins leave some paths too fast on their way to a LUT, whose last net is in its slice.
-    with pytest.MonkeyPatch.context() as patch:
-        direct = [p for p in afresh.hold_paths() if p.steps[-2].kind[:3] == "LUT" and p.port == "D"]
-        patch.setattr(timing, "HOLD_MARGIN_NS", timing.HOLD_MARGIN_NS + direct[3].ns + 0.01)
-        assert hold.mend(wires, analysis) and analysis.hold_slack_ns >= 0
+
+def test_hold_is_mended_before_a_lut_that_shares_a_slice_with_its_register(work, made, monkeypatch):
+    design = routed.read(work.routed, fabric().database)
+    wires, analysis = Rewiring(design, fabric()), timing.Analysis(design, fabric())
+
+    def in_one_lane(path):
+        lut, flop = (design.cells[step.cell] for step in path.steps[-2:])
+        return path.port == "D" and lut.place.replace("6LUT", "FF") == flop.place
+
+    path = next(filter(in_one_lane, analysis.hold_paths()))
+    violated = iter([[replace(path, ns=-0.05)], []])
+    monkeypatch.setattr(analysis, "hold_paths", lambda **_: next(violated))
+    assert hold.mend(wires, analysis) == 1
+    check_read_back(made, wires)
 
 
 def check_read_back(made, wires):
