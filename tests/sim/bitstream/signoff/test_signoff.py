@@ -229,7 +229,8 @@ def test_hold_is_mended_before_a_lut_that_shares_a_slice_with_its_register(work,
 
     def in_one_lane(path):
         lut, flop = (design.cells[step.cell] for step in path.steps[-2:])
-        return path.port == "D" and lut.place.replace("6LUT", "FF") == flop.place
+        through = path.port == "D" and len(path.steps) > 2
+        return through and lut.place.replace("6LUT", "FF") == flop.place
 
     path = next(filter(in_one_lane, analysis.hold_paths()))
     violated = iter([[replace(path, ns=-0.05)], []])
