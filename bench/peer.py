@@ -1,8 +1,10 @@
 """A dense network through alkaid, and then through the same Yosys and Verilator as ours."""
 
+import os
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -27,7 +29,8 @@ def measure(network: IntegerNetwork, codes: np.ndarray, folder: Path) -> tuple[d
         trace.trace(first, x), folder, _TOP, latency_cutoff=_ADDERS_A_CYCLE, ternary_fuse=False
     )
     found = [tools.require(name) for name in ("verilator", "c++")]
-    model.compile(openmp=False, nproc=1, _env=tools.environment(found))
+    with patch.dict(os.environ, tools.environment(found)):  # It calls them by name.
+        model.compile(openmp=False, nproc=1)
     counts = count({path.name: path.read_text() for path in folder.glob("src/**/*.v")}, _TOP)
     keys = "lut", "lut_sites", "carry4", "dsp", "logic_delay_ns"
     figures = {key: getattr(counts, key) for key in keys} | {"latency_cycles": model.latency}
