@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nnef_fpga.sim.bitstream.signoff.signals import is_lut
+
 Cell = dict[str, Any]
 Net = int | str
 
@@ -19,7 +21,7 @@ _MOST_READERS = 8  # Each that takes in a LUT needs wires from all of that one's
 def shorten(module: dict[str, Any]) -> None:
     """Changes a module without ports in place. It computes the same, in no more LUTs."""
     cells = module["cells"]
-    luts = {cell["connections"]["O"][0]: cell for cell in cells.values() if _is_lut(cell)}
+    luts = {cell["connections"]["O"][0]: cell for cell in cells.values() if is_lut(cell["type"])}
     readers = Counter(net for lut in luts.values() for net in _inputs(lut))
     carries = (cell["connections"] for cell in cells.values() if cell["type"] == "CARRY4")
     summed = {net for pins in carries for net in (*pins["S"], *pins["DI"])}
@@ -43,10 +45,6 @@ def shorten(module: dict[str, Any]) -> None:
     while unread := _unread(cells):
         for name in unread:
             del cells[name]
-
-
-def _is_lut(cell: Cell) -> bool:
-    return cell["type"] in ("INV", "LUT1", "LUT2", "LUT3", "LUT4", "LUT5", "LUT6")
 
 
 def _inputs(lut: Cell) -> list[Net]:
@@ -74,5 +72,7 @@ def _unread(cells: Mapping[str, Cell]) -> list[str]:
     ports = (cell["connections"].values() for cell in cells.values())
     ends = Counter(net for each in ports for nets in each for net in nets)
     return [
-        n for n, cell in cells.items() if _is_lut(cell) and ends[cell["connections"]["O"][0]] < 2
+        n
+        for n, cell in cells.items()
+        if is_lut(cell["type"]) and ends[cell["connections"]["O"][0]] < 2
     ]

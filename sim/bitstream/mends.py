@@ -1,7 +1,8 @@
 """Rewrites the cells of a Yosys netlist that nextpnr would crash on, or handle badly."""
 
 from collections import Counter
-from itertools import chain, count
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 Cell = dict[str, Any]
@@ -14,6 +15,14 @@ def mend(module: dict[str, Any]) -> None:
             _as_dual_port(cell)
         elif cell["type"] == "RAMB36E1":
             _share_parity(cell)
+
+
+def fresh_nets(module: dict[str, Any]) -> Iterator[int]:
+    """Numbers that no net of the module has."""
+    cells = module["cells"].values()
+    named = [bit for net in module["netnames"].values() for bit in net["bits"]]
+    wired = [bit for cell in cells for bits in cell["connections"].values() for bit in bits]
+    return count(1 + max((bit for bit in named + wired if isinstance(bit, int)), default=1))
 
 
 def keep_chains_whole(module: dict[str, Any]) -> None:
@@ -29,9 +38,7 @@ def keep_chains_whole(module: dict[str, Any]) -> None:
         if cell["port_directions"][port] == "input"
         for net in nets
     )
-    used = (net for cell in cells.values() for nets in cell["connections"].values() for net in nets)
-    named = (net for wire in module["netnames"].values() for net in wire["bits"])
-    fresh = count(max(net for net in chain(used, named) if isinstance(net, int)) + 1)
+    fresh = fresh_nets(module)
     for name, cell in list(cells.items()):
         pins = cell["connections"]
         for bit in range(3) if cell["type"] == "CARRY4" and pins.get("O") else ():

@@ -1,8 +1,9 @@
 """Turns the LUT RAMs that are never written into plain LUTs, which need no write port routed."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 from typing import Any
+
+from nnef_fpga.sim.bitstream.mends import fresh_nets
 
 Bit = int | str
 
@@ -10,9 +11,7 @@ Bit = int | str
 def as_logic(module: dict[str, Any]) -> None:
     """Changes a module of Yosys's JSON in place. It computes what it did before."""
     cells = module["cells"]
-    named = [bit for net in module["netnames"].values() for bit in net["bits"]]
-    wired = [bit for c in cells.values() for bits in c["connections"].values() for bit in bits]
-    fresh = count(1 + max((bit for bit in named + wired if isinstance(bit, int)), default=1))
+    fresh = fresh_nets(module)
     read = {
         bit
         for cell in cells.values()
