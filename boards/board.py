@@ -78,10 +78,10 @@ class Ddr(_Table):
     size_mb: int | None = Field(default=None, gt=0, le=1 << 20)
     """In units of 2^20 bytes, if it is known."""
 
-    def at(self, clock_mhz: float) -> DdrTiming:
-        """As one 64-bit master sees it."""
+    def at(self, clock_mhz: float, port_bytes: int = _PORT_BYTES) -> DdrTiming:
+        """As one master sees it."""
         whole = self.shared_at(clock_mhz)
-        rate = min(whole.bytes_per_cycle, _PORT_BYTES)
+        rate = min(whole.bytes_per_cycle, port_bytes)
         return DdrTiming(bytes_per_cycle=rate, latency_cycles=whole.latency_cycles)
 
     def shared_at(self, clock_mhz: float) -> DdrTiming:

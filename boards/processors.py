@@ -31,9 +31,9 @@ _PORT_ORDER = (0, 2, 1, 3)
 """HP0 and HP2 share no port of the DDR controller, on either family."""
 
 
-def layer_masters(streams_weights: bool) -> tuple[Master, ...]:
+def layer_masters(streams_weights: bool, port_bits: int = 64) -> tuple[Master, ...]:
     """Of a design with one block a layer: one for the frames, and perhaps one for the weights."""
-    frames, weights = Master("m_axi", 0), Master("m_axi_weights", 2, writes=False)
+    frames, weights = Master("m_axi", 0, port_bits), Master("m_axi_weights", 2, writes=False)
     return (frames, weights) if streams_weights else (frames,)
 
 

@@ -11,7 +11,7 @@ from typing import get_args
 from nnef_fpga.boards.board import Board, BoardError, load_board
 from nnef_fpga.flow.files import StrPath
 from nnef_fpga.flow.inputs import InputWarning
-from nnef_fpga.hw.plan import Budget, Plan, Toolchain
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, Budget, Plan, PortBits, Toolchain
 from nnef_fpga.quant.errors import InputError
 
 _OPEN_BUDGET = {"lut": 16_000, "lutram": 8_000, "carry4": 3_000, "dsp": 220, "bram36": 136}
@@ -27,6 +27,8 @@ class Target:
     clock_mhz: float
     budget: Budget
     toolchain: Toolchain = "vivado"
+    port_widths: tuple[PortBits, ...] = (PLAIN_PORT_BITS,)
+    """Those that the planner may choose from."""
 
 
 def find_board(board: Board | StrPath) -> Board:
@@ -51,12 +53,14 @@ def choose_target(
     budget: Mapping[str, int] | None = None,
     plan: Plan | None = None,
     toolchain: Toolchain | None = None,
+    port_bits: int | None = None,
 ) -> Target:
     """What the user leaves open comes from `plan`, if it is for this board, or from the board.
 
     A plan's budget is for its own toolchain, so another toolchain brings another budget.
     """
     found = find_board(board)
+    widths = _port_widths(found, port_bits, plan)
     if plan and plan.board != found.name:
         message = (
             f"The plan is for {plan.board}, so its budget and clock are not used on {found.name}."
@@ -79,7 +83,20 @@ def choose_target(
     if start.released:
         _warn_if_above(chosen, usual)
     with _as_input_error():
-        return Target(found, found.clock(clock_mhz), chosen, toolchain)
+        return Target(found, found.clock(clock_mhz), chosen, toolchain, widths)
+
+
+def _port_widths(board: Board, asked: int | None, plan: Plan | None) -> tuple[PortBits, ...]:
+    if plan and asked not in (None, plan.port_bits):
+        raise InputError(f"The plan has ports of {plan.port_bits} bits. Leave out --port-bits.")
+    present = (PLAIN_PORT_BITS,) if board.family == "zynq-7000" else get_args(PortBits)
+    wanted = plan.port_bits if plan else asked
+    if wanted is not None and wanted not in present:
+        raise InputError(
+            f"{board.name} has ports of {' or '.join(map(str, present))} bits, not {wanted}. "
+            f"Leave out {'--plan' if plan else '--port-bits'}."
+        )
+    return tuple(bits for bits in present if wanted in (None, bits))
 
 
 def _limited(start: Budget, budget: Mapping[str, int], board: Board) -> Budget:

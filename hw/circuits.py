@@ -24,7 +24,9 @@ from nnef_fpga.hw.pipelines.multiply import MultiplyCircuit
 from nnef_fpga.hw.pipelines.position_scale import PositionScaleCircuit
 from nnef_fpga.hw.pipelines.softmax import SoftmaxCircuit
 from nnef_fpga.hw.pipelines.table import TableCircuit
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, PortBits
 from nnef_fpga.hw.shell import ports
+from nnef_fpga.hw.shell.joining import flat_at_the_port, joined_at_the_port
 from nnef_fpga.hw.shell.receiver import ReceiveCircuit
 from nnef_fpga.hw.shell.sender import SendCircuit
 from nnef_fpga.quant import network as net
@@ -86,15 +88,17 @@ def _in_steps(layer: net.Stepped, cells: Sequence[net.Layer]) -> list[net.Layer]
     ]
 
 
-def circuits(network: net.IntegerNetwork, input_pixels: int = 1) -> dict[str, Circuit[Any]]:
+def circuits(
+    network: net.IntegerNetwork, input_pixels: int = 1, port_bits: PortBits = PLAIN_PORT_BITS
+) -> dict[str, Circuit[Any]]:
     """By the name of each layer's output, from the input port's layers to the output port's one.
 
     Every layer but a `State` or a `Delay` comes after its inputs. The input is received
     `input_pixels` at once.
     """
-    network = ports.joined_at_the_port(ports.flat_at_the_port(network), input_pixels)
-    layers = ports.receiving_layers(network)
+    network = joined_at_the_port(flat_at_the_port(network), input_pixels)
+    layers = ports.receiving_layers(network, port_bits)
     for layer in network.layers:
         layers += stages(layer)
-    layers.append(ports.sending_layer(network))
+    layers.append(ports.sending_layer(network, port_bits))
     return {layer.name: _CIRCUITS[type(layer)](layer) for layer in layers}

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt, PositiveInt, StringConstraints
 
-from nnef_fpga.hw.plan import Entry
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, Entry, PortBits
 from nnef_fpga.quant.network import Stream
 
 TOP = "nnef_accelerator"
@@ -116,6 +116,8 @@ class Manifest(Entry):
     layers: dict[str, LayerPart]
     shell: Bus | None = None
     """None in a build of the first release, whose bitstream has Xilinx's DMA instead."""
+    port_bits: PortBits = PLAIN_PORT_BITS
+    """Of the accelerator's streams, and of the shell's master that feeds them."""
     turns: tuple[tuple[str, PositiveInt], ...] = ()
     """A shared engine's compute instructions in order: a layer, and how many in a row are its."""
     spills: dict[str, Spill] = {}  # noqa: RUF012 (pydantic copies it)

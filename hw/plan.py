@@ -8,6 +8,9 @@ Storage = Literal["lut", "bram"]
 Toolchain = Literal["vivado", "open"]
 Architecture = Literal["layers", "shared"]
 """One block a layer, or one shared engine."""
+PortBits = Literal[64, 128]
+PLAIN_PORT_BITS: PortBits = 64
+"""The width of the two streams that every board has. An UltraScale+ also has the other."""
 
 _MOST = 1 << 31  # Far above any part, and small enough for the cost models' arithmetic.
 Amount = Annotated[int, Field(ge=0, le=_MOST)]
@@ -126,6 +129,8 @@ class Plan(Entry):
     """Columns of the input in each strip, overlap included; None runs whole images."""
     input_pixels: Count = 1
     """Neighbours in a row of the input that the first layers take as one pixel."""
+    port_bits: PortBits = PLAIN_PORT_BITS
+    """Of the streams that carry frames and results."""
     architecture: Architecture = "layers"
     engine: dict[str, int | bool | str] = {}
     """The shared engine's configuration, field by field."""

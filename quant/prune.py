@@ -127,7 +127,7 @@ def _narrow_layer(
         "output": streams[layer.name],
     }
     if rounding := getattr(layer, "rounding", None):
-        changes["rounding"] = _narrow_rounding(rounding, output)
+        changes["rounding"] = rounding_of(rounding, np.flatnonzero(output))
     for field, axis in _CHANNELWISE.get(type(layer), {}).items():
         values = getattr(layer, field)
         if values.shape[axis] == len(output):  # A table may have one row for all channels.
@@ -144,15 +144,15 @@ def _narrow_layer(
     return replace(layer, **changes)
 
 
-def _narrow_rounding(rounding: net.Linear | net.Staircase, keep: Mask) -> net.Rounding:
+def rounding_of(rounding: net.Linear | net.Staircase, channels: Ints) -> net.Rounding:
+    """That of these channels, in this order."""
     if isinstance(rounding, net.Staircase):
-        return net.Staircase(rounding.thresholds[keep], rounding.codes[keep])
-    kept = np.flatnonzero(keep)
+        return net.Staircase(rounding.thresholds[channels], rounding.codes[channels])
     return net.Linear(
-        tuple(rounding.slope[c] for c in kept),
-        tuple(rounding.offset[c] for c in kept),
-        tuple(rounding.low[c] for c in kept),
-        tuple(rounding.high[c] for c in kept),
+        tuple(rounding.slope[c] for c in channels),
+        tuple(rounding.offset[c] for c in channels),
+        tuple(rounding.low[c] for c in channels),
+        tuple(rounding.high[c] for c in channels),
     )
 
 

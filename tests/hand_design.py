@@ -61,7 +61,7 @@ def design_of(network, choose, *, depth=0, from_ddr=()):
     return Design(network, None, parts, plan, Estimate(0, 0, Resources(), 0, False, "", {}))
 
 
-def port_of(views):
+def port_of(views, port_bits=64):
     """The driver's packing for these tensors."""
     wires = {view.name: view.stream for view in views}
     return Port(
@@ -72,6 +72,7 @@ def port_of(views):
                     "frame": (s.height, s.width, s.channels),
                     "bits": s.bits,
                     "signed": s.signed,
+                    "port_bits": port_bits,
                 },
             }
             for name, s in wires.items()

@@ -26,7 +26,8 @@ class Port:
         self._code_bytes = next(size for size in (1, 2, 4) if bits <= 8 * size)
         self._rounds = math.gcd(*(height * width for height, width, _ in self._frames.values()))
         self._codes = sum(math.prod(frame) for frame in self._frames.values())
-        self.frame_bytes = -(-self._codes * self._code_bytes // 8) * 8
+        beat_bytes = entries[0]["wire"].get("port_bits", 64) // 8  # Older builds lack the entry.
+        self.frame_bytes = -(-self._codes * self._code_bytes // beat_bytes) * beat_bytes
 
     def pack(self, frames: Mapping[str, np.ndarray]) -> np.ndarray:
         """`[frames, height, width, channels]` by name, as `[frames, frame_bytes]` bytes."""

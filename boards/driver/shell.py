@@ -21,7 +21,7 @@ _STRIDES = {"inputs": 0x70, "outputs": 0x74}
 _OUR_ID = 0x4E4E0001
 _START, _RESET = 1, 2
 _BUSY, _RESETTING, _READ_ERROR, _WRITE_ERROR = 1, 2, 4, 8
-_BEAT_BYTES = 8
+_LAST_BYTES = 8
 _WORD = 1 << 32
 _CYCLES_A_POLL = 1000
 """A look at the registers from Python lasts longer than this."""
@@ -72,7 +72,7 @@ class Shell:
             buffer.flush()
             address = int(buffer.physical_address)
             self._write_address(first, address)
-            self._write(last, (address + len(buffer) - _BEAT_BYTES) % _WORD)
+            self._write(last, (address + len(buffer) - _LAST_BYTES) % _WORD)
         for register, stride in self._strides.items():
             self._write(register, stride)
         self._write(_FRAMES, frames)

@@ -53,6 +53,9 @@ def build(
     toolchain: Annotated[
         Literal["vivado", "open"] | None, Option(help="Plan within what these tools can place.")
     ] = None,
+    port_bits: Annotated[
+        int | None, Option(metavar="64|128", help="Fix the width of the accelerator's streams.")
+    ] = None,
     bitstream: Annotated[bool, Option("--bitstream", help="Also place and route it.")] = False,
     json: options.Json = False,
 ) -> None:
@@ -87,6 +90,7 @@ def build(
             std=std,
             backend=backend,
             toolchain=toolchain,
+            port_bits=port_bits,
             progress=progress,
         )
     if not BACKENDS[backend].writes_verilog:

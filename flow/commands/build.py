@@ -36,7 +36,7 @@ from nnef_fpga.flow.inputs import InputWarning, PerChannel, Samples
 from nnef_fpga.flow.planner.architecture import Choice, plan_design
 from nnef_fpga.flow.progress import Progress, silent
 from nnef_fpga.flow.target import choose_target, find_board
-from nnef_fpga.hw.plan import Plan, Toolchain
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, Plan, Toolchain
 from nnef_fpga.quant.cutting import chosen_outputs
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.formats import MinMax
@@ -85,6 +85,7 @@ def build(
     std: PerChannel | None = None,
     backend: BackendName = "amaranth",
     toolchain: Toolchain | None = None,
+    port_bits: int | None = None,
     progress: Progress = silent,
 ) -> Build:
     """Plans the fastest design that fits, or the smallest that reaches `fps`, and generates it.
@@ -95,8 +96,9 @@ def build(
     the inputs' open extents. With `calibration`, which takes `saturate`, `mean` and `std`, the
     model is quantized first. `architecture` is one block a layer or one shared engine, by default
     the faster. With `reuse`, the model is compiled for the shared engine of that build, which then
-    gives the board, its `rtl/` and its bitstream. If anything fails, an earlier build in `output`
-    stays whole.
+    gives the board, its `rtl/` and its bitstream. `port_bits` asks for one block a layer with
+    streams of that width; by default they have 64 bits, unless 128 are faster. If anything fails,
+    an earlier build in `output` stays whole.
     """
     if fps is not None and not (math.isfinite(fps) and fps > 0):
         raise InputError(f"fps: {fps:g} is no frame rate. Give a number above 0.")
@@ -118,9 +120,16 @@ def build(
         toolchain = clock_mhz = None
     if board is None:
         raise InputError('Name a board with --board. "nnef-fpga boards" lists them.')
-    architecture = _architecture(architecture, given, backend)
+    architecture = _architecture(architecture, given, backend, port_bits)
+    if not BACKENDS[backend].writes_verilog and not given:
+        port_bits = PLAIN_PORT_BITS
     target = choose_target(
-        board, clock_mhz=clock_mhz, budget=budget, plan=given, toolchain=toolchain
+        board,
+        clock_mhz=clock_mhz,
+        budget=budget,
+        plan=given,
+        toolchain=toolchain,
+        port_bits=port_bits,
     )
     if target.toolchain == "open":
         programs.die(target.board.part)  # Refuses a part that they lack, before any planning.
@@ -191,17 +200,22 @@ def build(
     return Build(Path(output), calibration_notes + reuse_notes + notes)
 
 
-def _architecture(asked: Choice, given: Plan | None, backend: BackendName) -> Choice:
+def _architecture(
+    asked: Choice, given: Plan | None, backend: BackendName, port_bits: int | None
+) -> Choice:
     if given and asked not in ("auto", given.architecture):
         raise InputError(
             f'The plan, or the build to reuse, has the architecture "{given.architecture}". '
             "Leave out --architecture."
         )
-    if BACKENDS[backend].writes_verilog:
-        return asked
-    if "shared" in (asked, given and given.architecture):
-        raise InputError(needs_verilog("A shared engine"))
-    return "layers"
+    shared = "shared" in (asked, given and given.architecture)
+    if not BACKENDS[backend].writes_verilog:
+        if shared or port_bits is not None:
+            raise InputError(needs_verilog("A shared engine" if shared else "--port-bits"))
+        return "layers"
+    if shared and port_bits is not None:
+        raise InputError("A shared engine has no streams. Leave out --port-bits.")
+    return asked if port_bits is None else "layers"
 
 
 def _has_image(folder: Folder, summary: Summary) -> bool:

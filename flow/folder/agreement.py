@@ -48,6 +48,8 @@ def manifest_faults(manifest: Manifest, summary: Summary) -> Iterator[str]:
     yield from _out_of_range(manifest.model_dump())
     if manifest.design_hash != summary.design_hash:
         yield "its design_hash is not that of summary.json"
+    if manifest.port_bits != summary.plan.port_bits:
+        yield "its port_bits is not that of summary.json"
     if list(manifest.layers) != _blocks(summary) or bool(manifest.turns) != bool(summary.engine):
         yield "its layers are not those of summary.json"
     sent = {part.output.name: part.output for part in manifest.layers.values()}

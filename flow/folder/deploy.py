@@ -5,6 +5,7 @@ import io
 import json
 from dataclasses import asdict
 from importlib.resources import files as package_files
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.emit.rtl import Rtl
 from nnef_fpga.hw.manifest import SHELL, Bus, Manifest
 from nnef_fpga.hw.mixed.design import SharedDesign, engine_of
-from nnef_fpga.hw.plan import Plan
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, Plan, PortBits
 from nnef_fpga.quant import formats, reference
 from nnef_fpga.quant.network import IntegerNetwork, Ints, State, Stream, View
 
@@ -38,7 +39,7 @@ def bitstream_key(design_hash: str, board: Board, clock_mhz: float) -> str:
 def masters(plan: Plan, manifest: Manifest) -> tuple[processors.Master, ...]:
     """The shell's buses to DDR."""
     if plan.architecture == "layers":
-        return processors.layer_masters(manifest.streams_weights)
+        return processors.layer_masters(manifest.streams_weights, plan.port_bits)
     engine = engine_of(plan)
     return processors.engine_masters(engine.ports, engine.port_bytes)
 
@@ -80,6 +81,7 @@ def _metadata(
     design: Design | SharedDesign, rtl: Rtl, board: Board, whole: IntegerNetwork
 ) -> dict[str, Any]:
     """`accelerator.json`: all that the driver and the simulated board know of a design."""
+    bits = design.plan.port_bits
     strips = design.strips if isinstance(design, Design) else None
     described = {
         "version": METADATA_VERSION,
@@ -88,7 +90,7 @@ def _metadata(
             "name": board.name,
             "family": board.family,
             "reach": processors.reach(board),
-            "ddr": board.ddr.at(design.plan.clock_mhz).model_dump(),
+            "ddr": board.ddr.at(design.plan.clock_mhz, bits // 8).model_dump(),
         },
         "clock_mhz": design.plan.clock_mhz,
         "interval_cycles": int(design.estimate.interval_cycles),
@@ -96,7 +98,7 @@ def _metadata(
         "recurrent": any(isinstance(layer, State) for layer in design.network.layers),
         "weights": {"sha256": hashlib.sha256(rtl.weights).hexdigest()} if rtl.weights else None,
         "strips": asdict(strips) if strips else None,
-        **ports(whole, design.network),
+        **ports(whole, design.network, bits),
     }
     return (
         _with_engine(described, design, rtl, board)
@@ -127,15 +129,17 @@ def _with_engine(
     return described
 
 
-def ports(whole: IntegerNetwork, built: IntegerNetwork) -> dict[str, Any]:
+def ports(
+    whole: IntegerNetwork, built: IntegerNetwork, bits: PortBits = PLAIN_PORT_BITS
+) -> dict[str, Any]:
     """With `strips`, all that the driver's `Codec` needs."""
     return {
-        "inputs": list(map(_tensor, whole.inputs, built.inputs)),
-        "outputs": list(map(_tensor, whole.outputs, built.outputs)),
+        "inputs": list(map(_tensor, whole.inputs, built.inputs, repeat(bits))),
+        "outputs": list(map(_tensor, whole.outputs, built.outputs, repeat(bits))),
     }
 
 
-def _tensor(view: View, built: View) -> dict[str, Any]:
+def _tensor(view: View, built: View, port_bits: PortBits) -> dict[str, Any]:
     stream, wire = view.stream, built.stream
     low, high = formats.code_range(view.format) if view.format else (stream.low, stream.high)
     return {
@@ -146,7 +150,12 @@ def _tensor(view: View, built: View) -> dict[str, Any]:
         "split": _whole_numbers(view.split),
         "axes": _whole_numbers(view.axes),
         "frame": _frame(stream),
-        "wire": {"frame": _frame(wire), "bits": wire.bits, "signed": bool(wire.signed)},
+        "wire": {
+            "frame": _frame(wire),
+            "bits": wire.bits,
+            "signed": bool(wire.signed),
+            "port_bits": port_bits,
+        },
     }
 
 

@@ -16,6 +16,7 @@ from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.edited import completed, without_effect
 from nnef_fpga.flow.planner.estimate import estimate, total_resources
+from nnef_fpga.flow.planner.inlets import WORTH_INLET, Inlet, faster_inlets
 from nnef_fpga.flow.planner.options import Catalogue, remembering
 from nnef_fpga.flow.planner.program import size
 from nnef_fpga.flow.planner.recurrent import search_for
@@ -24,8 +25,8 @@ from nnef_fpga.flow.rough import on_chip_bytes
 from nnef_fpga.hw.block import Circuits, Resources
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.design import Design
-from nnef_fpga.hw.plan import UNITS, Budget, LayerPlan, Plan, Toolchain
-from nnef_fpga.hw.shell.ports import joinable_pixels
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, UNITS, Budget, LayerPlan, Plan, PortBits, Toolchain
+from nnef_fpga.hw.shell.joining import joinable_pixels
 from nnef_fpga.hw.shell.transport import transport_resources
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork
@@ -45,17 +46,16 @@ class _Tiling:
     strips: Strips | None
     circuits: Circuits
     catalogues: Mapping[str, Catalogue]
-    input_pixels: int
+    inlet: Inlet
 
     @staticmethod
-    def of(network: IntegerNetwork, width: int | None, ddr: Ddr, pixels: int = 1) -> "_Tiling":
-        part, strips = cut(network, width) if width else (network, None)
-        made = circuits(part, pixels)
+    def of(part: IntegerNetwork, strips: Strips | None, ddr: Ddr, inlet: Inlet) -> "_Tiling":
+        made = circuits(part, inlet.pixels, inlet.port_bits)
         catalogues = {
             name: Catalogue(remembering(circuit, "resources", "ddr_bytes", answers=64), ddr)
             for name, circuit in made.items()
         }
-        return _Tiling(part, strips, made, catalogues, pixels)
+        return _Tiling(part, strips, made, catalogues, inlet)
 
     @property
     def count(self) -> int:
@@ -77,6 +77,7 @@ def plan(
     until: Sequence[str] = (),
     given: Plan | None = None,
     toolchain: Toolchain = "vivado",
+    port_widths: Sequence[PortBits] = (PLAIN_PORT_BITS,),
 ) -> Design:
     """The fastest design within `budget`; with `fps`, the smallest that reaches that rate.
 
@@ -87,7 +88,7 @@ def plan(
     ddr = Ddr(timing.bytes_per_cycle, timing.latency_cycles)
     cycles = None if fps is None else int(min(clock_mhz * 1e6 / fps, SLOWEST_CYCLES))
     if given is None:
-        tiling, layers = _searched(network, budget, ddr, cycles, clock_mhz)
+        tiling, layers = _searched(network, budget, ddr, cycles, clock_mhz, port_widths)
     else:
         tiling, layers = _edited(network, given, ddr)
     predicted = estimate(tiling.circuits, layers, ddr=ddr, strips=tiling.count)
@@ -113,7 +114,8 @@ def plan(
         budget=budget,
         until=tuple(until),
         strip_width=tiling.strips.width if tiling.strips else None,
-        input_pixels=tiling.input_pixels,
+        input_pixels=tiling.inlet.pixels,
+        port_bits=tiling.inlet.port_bits,
         layers=layers,
     )
     return Design(tiling.network, tiling.strips, tiling.circuits, chosen, predicted)
@@ -121,15 +123,15 @@ def plan(
 
 def _edited(network: IntegerNetwork, given: Plan, ddr: Ddr) -> tuple[_Tiling, dict[str, LayerPlan]]:
     try:
-        part = cut(network, given.strip_width)[0] if given.strip_width else network
+        part, strips = cut(network, given.strip_width) if given.strip_width else (network, None)
     except InputError as error:
         raise InputError(f"The plan's entry strip_width cannot be built. {error}") from None
-    if (most := joinable_pixels(part)) % given.input_pixels:
+    if given.input_pixels not in (possible := joinable_pixels(part)):
         raise InputError(
-            f"The plan's entry input_pixels must divide {most}: the input's width, and the stride "
-            "of each convolution that reads it."
+            f"The plan's entry input_pixels can only be {' or '.join(map(str, possible))} "
+            "for this model."
         )
-    tiling = _Tiling.of(network, given.strip_width, ddr, given.input_pixels)
+    tiling = _Tiling.of(part, strips, ddr, Inlet(given.port_bits, given.input_pixels))
     layers, raised = completed(given, tiling.circuits, ddr)
     if idle := without_effect(given, tiling.circuits):
         message = f"These fields of the plan have no effect on their layers: {', '.join(idle)}."
@@ -141,7 +143,12 @@ def _edited(network: IntegerNetwork, given: Plan, ddr: Ddr) -> tuple[_Tiling, di
 
 
 def _searched(
-    network: IntegerNetwork, budget: Budget, ddr: Ddr, cycles: int | None, clock_mhz: float
+    network: IntegerNetwork,
+    budget: Budget,
+    ddr: Ddr,
+    cycles: int | None,
+    clock_mhz: float,
+    port_widths: Sequence[PortBits],
 ) -> tuple[_Tiling, dict[str, LayerPlan]]:
     room = Resources(
         lut=budget.lut,
@@ -153,7 +160,8 @@ def _searched(
     )
     room = _with_logic_scaled(room, _LOGIC_SHARE)
     memory = on_chip_bytes(budget)
-    tiling = whole = _Tiling.of(network, None, ddr)
+    plain = Inlet(min(port_widths))
+    tiling = whole = _Tiling.of(network, None, ddr, plain)
     weight_bytes = sum(circuit.weight_bytes() for circuit in whole.circuits.values())
     searches: dict[_Tiling, Search] = {}
 
@@ -175,11 +183,12 @@ def _searched(
         return None
 
     best = None
-    if (pixels := joinable_pixels(network)) > 1:
-        # Joined pixels cost some zero weights, and serve only to be faster than a pixel a cycle.
-        too_slow, joined = network.inputs[0].stream.pixels, _Tiling.of(network, None, ddr, pixels)
-        if (cycles or 0) < too_slow and (best := attempt(joined, too_slow - 1)):
-            tiling = joined
+    for inlet, intervals in faster_inlets(network, port_widths):
+        if cycles is None or cycles in intervals:
+            faster = _Tiling.of(network, None, ddr, inlet)
+            if best := attempt(faster, int(intervals.stop * WORTH_INLET)):
+                tiling = faster
+                break
     best = best or attempt(whole, SLOWEST_CYCLES)
     uncut = ""
     if not best or whole.row_bytes > memory / 4:
@@ -189,12 +198,12 @@ def _searched(
             candidates, uncut = [], f" {error}"
         if candidates and not best:
             # Strips save only memory, and the narrowest save the most.
-            narrowest = _Tiling.of(network, candidates[-1], ddr).catalogues
+            narrowest = _Tiling.of(*cut(network, candidates[-1]), ddr, plain).catalogues
             searched = (Search(narrowest, room, ddr=ddr, streaming=each) for each in (False, True))
             candidates *= any(search.might_fit() for search in searched)
         misses = 0
         for width in candidates:
-            narrow = _Tiling.of(network, width, ddr)
+            narrow = _Tiling.of(*cut(network, width), ddr, plain)
             limit = best.interval_cycles * tiling.count * _WORTH_STRIPS if best else SLOWEST_CYCLES
             fit = attempt(narrow, int(limit), slowdown_allowed=2 if best and best.retiled else 1)
             if fit and best and cycles is not None:
@@ -215,7 +224,7 @@ def _searched(
         best = nearest
     if best:
         return tiling, best.layers
-    tiling, layers = _searched(network, budget, ddr, None, clock_mhz)
+    tiling, layers = _searched(network, budget, ddr, None, clock_mhz, port_widths)
     fastest = estimate(tiling.circuits, layers, ddr=ddr, strips=tiling.count)
     if cycles is not None and fastest.interval_cycles <= cycles:
         return tiling, layers

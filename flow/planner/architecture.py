@@ -47,6 +47,7 @@ def plan_design(
             until=until,
             given=given,
             toolchain=target.toolchain,
+            port_widths=target.port_widths,
         )
 
     def engine() -> SharedDesign:

@@ -15,7 +15,7 @@ from nnef_fpga.hw.mixed import stage
 from nnef_fpga.hw.mixed.design import SOFTMAX_UNIT, SharedDesign, engine_of, tail_resources
 from nnef_fpga.hw.mixed.softmax import LoadedSoftmax
 from nnef_fpga.hw.mixed.split import Split, products, split, weight_count, with_spare_lanes
-from nnef_fpga.hw.plan import Budget, Plan
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, Budget, Plan
 from nnef_fpga.hw.shared import compiler
 from nnef_fpga.hw.shared.config import Engine
 from nnef_fpga.hw.shared.movers.cost import engine_resources
@@ -137,7 +137,7 @@ def sketch(
 
 def edited(network: IntegerNetwork, target: Target, given: Plan) -> Sketch:
     """With the engine and the tail of `given`, which are checked."""
-    for field, plain in ("input_pixels", 1), ("strip_width", None):
+    for field, plain in ("input_pixels", 1), ("strip_width", None), ("port_bits", PLAIN_PORT_BITS):
         if getattr(given, field) != plain:
             raise InputError(f"The plan's entry {field} is not for a shared engine. Leave it out.")
     engine, unit = _engine(given, target), bool(given.engine.get(SOFTMAX_UNIT))

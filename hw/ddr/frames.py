@@ -7,9 +7,10 @@ there. So a slow accelerator cannot hold up a port that DDR shares with others.
 from amaranth import Cat, Module, Mux, ResetInserter, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from nnef_fpga.hw.ddr import axi
-from nnef_fpga.hw.ddr.axi import BEAT_BYTES, BURST_BEATS, BURST_BYTES
+from nnef_fpga.hw.ddr.axi import BURST_BEATS
 from nnef_fpga.hw.logic import flagged, registered
 from nnef_fpga.hw.parts.fifo import SKID_DEPTH, CreditFifo, StreamFifo
 
@@ -18,17 +19,16 @@ LAST_BITS = 32
 READ_DEPTH = 4 * BURST_BEATS
 WRITE_DEPTH = 2 * BURST_BEATS
 
-_BEAT = stream.Signature(8 * BEAT_BYTES)
-_BEAT_SHIFT, _BURST_SHIFT = BEAT_BYTES.bit_length() - 1, BURST_BYTES.bit_length() - 1
 _MOST_UNANSWERED = 8
 
 
 def transfer(form: axi.Form) -> wiring.Signature:
     """The orders that a master takes.
 
-    `start` is a pulse. The buffer runs from the address `first`, a multiple of 128, to the beat
-    whose address ends in `last`; both must hold still while the master is `busy`. With `stop`, it
-    begins no more bursts, and may be reset once the bus is `quiet`. `error` lasts until a reset.
+    `start` is a pulse. The buffer runs from the address `first`, a multiple of 16 beats, to the
+    beat with the address that ends in `last`; both must hold still while the master is `busy`.
+    With `stop`, it begins no more bursts, and may be reset once the bus is `quiet`. `error` lasts
+    until a reset.
     """
     orders = {"first": Out(form.address_bits), "last": Out(LAST_BITS)}
     orders |= {"start": Out(1), "stop": Out(1)}
@@ -39,6 +39,7 @@ class _Bursts(wiring.Component):
     """Cuts a buffer into bursts, at most one in three cycles. `length` is the beats less one."""
 
     def __init__(self, form: axi.Form) -> None:
+        self._beat_bytes = form.beat_bytes
         burst = data.StructLayout({"address": form.address_bits, "length": range(BURST_BEATS)})
         super().__init__(
             {
@@ -52,19 +53,21 @@ class _Bursts(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        number = Signal(len(self.first) - _BURST_SHIFT, reset_less=True)
-        final = registered(m, number[: LAST_BITS - _BURST_SHIFT] == self.last[_BURST_SHIFT:])
+        beat_shift = exact_log2(self._beat_bytes)
+        burst_shift = beat_shift + exact_log2(BURST_BEATS)
+        number = Signal(len(self.first) - burst_shift, reset_less=True)
+        final = registered(m, number[: LAST_BITS - burst_shift] == self.last[burst_shift:])
         # The handshake is registered first, so the bus's `ready` does not enable the whole counter.
         taken = flagged(m, self.o.valid & self.o.ready)
         moved = flagged(m, self.start | taken & ~final)
         with m.If(taken):
             m.d.sync += [number.eq(number + 1), self.busy.eq(~final)]
         with m.If(self.start):
-            m.d.sync += [number.eq(self.first[_BURST_SHIFT:]), self.busy.eq(1)]
+            m.d.sync += [number.eq(self.first[burst_shift:]), self.busy.eq(1)]
         m.d.sync += self.o.valid.eq(moved | self.o.valid & ~self.o.ready)
         m.d.comb += [
-            self.o.payload.address.eq(number << _BURST_SHIFT),
-            self.o.payload.length.eq(Mux(final, self.last[_BEAT_SHIFT:_BURST_SHIFT], -1)),
+            self.o.payload.address.eq(number << burst_shift),
+            self.o.payload.length.eq(Mux(final, self.last[beat_shift:burst_shift], -1)),
         ]
         return m
 
@@ -92,8 +95,9 @@ class FrameReader(wiring.Component):
 
     def __init__(self, form: axi.Form) -> None:
         self._form = form
+        beat = stream.Signature(8 * form.beat_bytes)
         super().__init__(
-            {"transfer": In(transfer(form)), "bus": Out(axi.reads(form)), "o": Out(_BEAT)}
+            {"transfer": In(transfer(form)), "bus": Out(axi.reads(form)), "o": Out(beat)}
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -116,7 +120,7 @@ class FrameReader(wiring.Component):
         with m.If(flagged(m, bus.rvalid & bus.rresp.any())):
             m.d.sync += orders.error.eq(1)
 
-        axi.plain_bursts(m, bus, "ar")
+        axi.plain_bursts(m, bus, "ar", self._form.beat_bytes)
         m.d.comb += [
             bus.araddr.eq(burst.address),
             bus.arlen.eq(burst.length),
@@ -140,8 +144,9 @@ class ResultWriter(wiring.Component):
 
     def __init__(self, form: axi.Form) -> None:
         self._form = form
+        beat = stream.Signature(8 * form.beat_bytes)
         super().__init__(
-            {"transfer": In(transfer(form)), "bus": Out(axi.writes(form)), "i": In(_BEAT)}
+            {"transfer": In(transfer(form)), "bus": Out(axi.writes(form)), "i": In(beat)}
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -171,7 +176,7 @@ class ResultWriter(wiring.Component):
         with m.If(bus.wvalid & bus.wready):
             m.d.sync += beat.eq(Mux(bus.wlast, 0, beat + 1))
 
-        axi.plain_bursts(m, bus, "aw")
+        axi.plain_bursts(m, bus, "aw", self._form.beat_bytes)
         m.d.comb += [
             bus.awaddr.eq(burst.address),
             bus.awlen.eq(burst.length),

@@ -35,12 +35,14 @@ def generate(
     weights, images = _lay_out_weights(design)
     top = Accelerator(design, images)
     components = top.components
-    files = emit_all(components | shell_components(bus, streams_weights=bool(images)), progress)
+    bits = design.plan.port_bits
+    shell = shell_components(bus, streams_weights=bool(images), port_bits=bits)
+    files = emit_all(components | shell, progress)
     modules = {name: files[f"{name}.v"] for name in components}
     files[f"{TOP}.v"] = top.verilog(modules, "0" * _HASH_DIGITS)
     digest = design_hash(files, weights)
     files[f"{TOP}.v"] = top.verilog(modules, digest)
-    manifest = Manifest(design_hash=digest, layers=top.layers, shell=bus)
+    manifest = Manifest(design_hash=digest, layers=top.layers, shell=bus, port_bits=bits)
     return Rtl(dict(sorted(files.items())), weights, manifest)
 
 

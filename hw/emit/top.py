@@ -12,7 +12,7 @@ from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.emit.netlist import Netlist
 from nnef_fpga.hw.manifest import TOP, Beats, FifoPart, Image, LayerPart
 from nnef_fpga.hw.parts.edge import links
-from nnef_fpga.hw.shell.control import AXI_STREAMS, CONTROL_RESOURCES, Control
+from nnef_fpga.hw.shell.control import CONTROL_RESOURCES, Control, axi_streams
 from nnef_fpga.hw.shell.ports import Receive, Send
 from nnef_fpga.hw.shell.registers import AXI_LITE
 from nnef_fpga.hw.shell.transport import transport_resources
@@ -49,16 +49,19 @@ class Accelerator:
         self._design, self._images = design, images
         self._stems = identifiers(design.circuits)
         self._links = links(design.circuits, design.plan.layers)
-        self._ports = {"aclk": In(1), "aresetn": In(1), **AXI_STREAMS, **AXI_LITE}
+        bits = design.plan.port_bits
+        self._ports = {"aclk": In(1), "aresetn": In(1), **axi_streams(bits), **AXI_LITE}
         self._ports |= AXI_READ if images else {}
         self._netlist = Netlist(self._ports, clock="aclk")
 
         layers = [circuit.layer for circuit in design.circuits.values()]
         receive = next(layer for layer in layers if isinstance(layer, Receive))
         send = next(layer for layer in layers if isinstance(layer, Send))
-        self._control = Control(input_beats=receive.frame_beats, output_beats=send.frame_beats)
+        self._control = Control(
+            input_beats=receive.frame_beats, output_beats=send.frame_beats, port_bits=bits
+        )
         self._add("control", self._control, reset="~aresetn")
-        self._expose(self._control, AXI_STREAMS | AXI_LITE)
+        self._expose(self._control, axi_streams(bits) | AXI_LITE)
         # One register cannot reach a whole chip in a cycle, so each layer has a copy of the reset.
         self._flush = self._netlist.net(self._control.flush)
         self._resets = {

@@ -74,7 +74,10 @@ class SharedDesign:
         """Bytes among a frame's results."""
         size = self.handed.size if self.softmax else 0
         if self.blocks:
-            size = sending_layer(self.blocks.network).frame_beats * BEAT_BYTES
+            size = (
+                sending_layer(self.blocks.network, self.blocks.plan.port_bits).frame_beats
+                * BEAT_BYTES
+            )
         return range(self.program.output_bytes, self.program.output_bytes + size)
 
     @property

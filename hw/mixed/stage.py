@@ -15,7 +15,8 @@ from nnef_fpga.hw.ddr.frames import FrameReader, ResultWriter
 from nnef_fpga.hw.logic import flagged, registered
 from nnef_fpga.hw.manifest import TOP, Bus
 from nnef_fpga.hw.mixed.softmax import SETTINGS, TABLE_WORDS, SoftmaxUnit
-from nnef_fpga.hw.shell.control import AXI_STREAMS
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS
+from nnef_fpga.hw.shell.control import axi_streams
 from nnef_fpga.hw.shell.registers import AXI_LITE, Register
 
 RESOURCES = Resources(lut=900, lutram=132, carry4=100, carry_sites=150)
@@ -80,7 +81,7 @@ class Blocks(wiring.Component):
             nets |= {f"{prefix}data": port.payload, f"{prefix}valid": port.valid}
             nets[f"{prefix}ready"] = port.ready
         pins: dict[str, Value] = {"i_aclk": ClockSignal(), "i_aresetn": ~ResetSignal()}
-        for name, member in (AXI_LITE | AXI_STREAMS).items():
+        for name, member in (AXI_LITE | axi_streams(PLAIN_PORT_BITS)).items():
             pin = pins[f"{'i' if member.flow == In else 'o'}_{name}"] = Signal(
                 member.shape, name=name
             )

@@ -6,24 +6,18 @@ from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.logic import flagged, last_step
-from nnef_fpga.hw.shell.ports import PORT_BITS
+from nnef_fpga.hw.plan import PortBits
 from nnef_fpga.hw.shell.registers import ADDRESS_BITS, AXI_LITE, CYCLE_BITS, Registers
 
 CONTROL_RESOURCES = Resources(lut=215, carry4=42, carry_sites=170)
 """Counted by Yosys in a small design. The carry chains are those of its counters."""
 
-AXI_STREAMS = {
-    "s_axis_tdata": In(PORT_BITS),
-    "s_axis_tkeep": In(PORT_BITS // 8),
-    "s_axis_tlast": In(1),
-    "s_axis_tvalid": In(1),
-    "s_axis_tready": Out(1),
-    "m_axis_tdata": Out(PORT_BITS),
-    "m_axis_tkeep": Out(PORT_BITS // 8),
-    "m_axis_tlast": Out(1),
-    "m_axis_tvalid": Out(1),
-    "m_axis_tready": In(1),
-}
+
+def axi_streams(bits: PortBits) -> dict[str, wiring.Member]:
+    signals = {"tdata": Out(bits), "tkeep": Out(bits // 8), "tlast": Out(1), "tvalid": Out(1)}
+    signals["tready"] = In(1)
+    received = {f"s_axis_{name}": member.flip() for name, member in signals.items()}
+    return received | {f"m_axis_{name}": member for name, member in signals.items()}
 
 
 class _Gate(wiring.Component):
@@ -63,15 +57,15 @@ class Control(wiring.Component):
     `flush` resets all else. A soft reset first drops `fetch`, and waits for `reads_idle`.
     """
 
-    def __init__(self, *, input_beats: int, output_beats: int) -> None:
+    def __init__(self, *, input_beats: int, output_beats: int, port_bits: PortBits) -> None:
         self._beats = input_beats, output_beats
         super().__init__(
             {
                 **AXI_LITE,
-                **AXI_STREAMS,
+                **axi_streams(port_bits),
                 "design_hash": In(128),
-                "received": Out(stream.Signature(PORT_BITS)),
-                "sent": In(stream.Signature(PORT_BITS)),
+                "received": Out(stream.Signature(port_bits)),
+                "sent": In(stream.Signature(port_bits)),
                 "flush": Out(1, init=1),
                 "weights": Out(ADDRESS_BITS),
                 "fetch": Out(1),

@@ -9,6 +9,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, ceil_div, code_stream
+from nnef_fpga.hw.ddr.frames import WRITE_DEPTH
 from nnef_fpga.hw.logic import last_step
 from nnef_fpga.hw.movement.concat import ConcatCircuit
 from nnef_fpga.hw.parts.converter import Converter, converter_latency, converter_resources
@@ -17,6 +18,7 @@ from nnef_fpga.hw.parts.lanes import codes_of, gapless_lanes, require_gapless
 from nnef_fpga.hw.parts.links import link, recode
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.hw.shell.ports import Send, lanes_to_offer, shares_of
+from nnef_fpga.hw.shell.transport import widening_resources
 from nnef_fpga.quant.network import Concat, Stream
 
 
@@ -75,6 +77,7 @@ class SendCircuit(Circuit[Send]):
             converter_resources(codes, bits, fold.simd, fold.lanes)
             + fifo_resources(fold.lanes * bits, SKID_DEPTH, "lut")
             + Resources(lut=4 if codes % fold.lanes else 0)
+            + widening_resources(self.layer.port_bits, WRITE_DEPTH)
         )
         for share, lanes in zip(self.shares, self.input_lanes(fold), strict=True):
             total += converter_resources(share.channels, share.bits, lanes, fold.simd)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from amaranth import Instance, Module, Signal, Value
+from amaranth import Const, Instance, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
 from nnef_fpga.hw.ddr import axi
 from nnef_fpga.hw.manifest import SHELL, TOP, Bus
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, PortBits
 from nnef_fpga.hw.shell.transport import Transport
 
 _TRANSPORT = "nnef_transport"
@@ -17,9 +18,11 @@ _PREFIXES = {"control": "s_axi", "reads": "m_axi", "writes": "m_axi"}
 _WEIGHTS = "m_axi_weights"
 
 
-def shell_components(bus: Bus, *, streams_weights: bool) -> dict[str, wiring.Component]:
+def shell_components(
+    bus: Bus, *, streams_weights: bool, port_bits: PortBits = PLAIN_PORT_BITS
+) -> dict[str, wiring.Component]:
     """By the name that each one's module must have."""
-    transport = Transport(bus)
+    transport = Transport(bus, port_bits)
     return {_TRANSPORT: transport, SHELL: Shell(transport.signature, bus, streams_weights)}
 
 
@@ -42,8 +45,9 @@ class Shell(wiring.Component):
         m = Module()
         transport: dict[str, Value | int] = {"i_clk": self.aclk, "i_rst": ~self.aresetn}
         core: dict[str, Value | int] = {"i_aclk": self.aclk, "i_aresetn": self.aresetn}
-        core |= {"i_s_axis_tkeep": Value.cast(0xFF), "i_s_axis_tlast": Value.cast(0)}
-        core |= {"o_m_axis_tkeep": Signal(8, name="keep"), "o_m_axis_tlast": Signal(name="last")}
+        keep = Signal(len(self.m_axi_wstrb), name="keep")
+        core |= {"i_s_axis_tkeep": Const(-1, len(keep)), "i_s_axis_tlast": Value.cast(0)}
+        core |= {"o_m_axis_tkeep": keep, "o_m_axis_tlast": Signal(name="last")}
         inner = {"registers": "s_axi_", "frames": "s_axis_t", "results": "m_axis_t"}
         for group, members in self._transport.members.items():
             for name, member in members.signature.members.items():

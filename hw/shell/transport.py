@@ -1,5 +1,6 @@
 """All of the shell's logic: it carries batches of frames between DDR and the accelerator."""
 
+from dataclasses import replace
 from enum import IntEnum
 
 from amaranth import Cat, Const, Module, Mux, ResetInserter, Signal, Value
@@ -11,8 +12,9 @@ from nnef_fpga.hw.ddr import axi
 from nnef_fpga.hw.ddr.frames import FrameReader, ResultWriter
 from nnef_fpga.hw.logic import flagged, registered, split
 from nnef_fpga.hw.manifest import Bus
+from nnef_fpga.hw.parts.fifo import fifo_resources
+from nnef_fpga.hw.plan import PLAIN_PORT_BITS, PortBits
 from nnef_fpga.hw.shell.bridge import LITE, Bridge, slave
-from nnef_fpga.hw.shell.ports import PORT_BITS
 
 
 class TransferRegister(IntEnum):
@@ -28,8 +30,14 @@ class TransferRegister(IntEnum):
 
 
 def transport_resources() -> Resources:
-    """Counted by Yosys for the larger of the two forms. No design changes them."""
+    """Counted by Yosys for the larger of the two forms, with plain ports."""
     return Resources(lut=409, lutram=132, carry4=46, carry_sites=122)
+
+
+def widening_resources(port_bits: PortBits, depth: int) -> Resources:
+    """What one of the transport's FIFOs takes beyond `transport_resources`."""
+    wide, plain = (fifo_resources(bits, depth, "lut") for bits in (port_bits, PLAIN_PORT_BITS))
+    return wide - plain
 
 
 class Transport(wiring.Component):
@@ -40,23 +48,23 @@ class Transport(wiring.Component):
     another from `results`.
     """
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, port_bits: PortBits = PLAIN_PORT_BITS) -> None:
         self._bus: Bus = bus
-        form = axi.FORMS[bus]
+        self._form = form = replace(axi.FORMS[bus], beat_bytes=port_bits // 8)
         super().__init__(
             {
                 "control": Out(slave(bus)),
                 "reads": Out(axi.reads(form)),
                 "writes": Out(axi.writes(form)),
                 "registers": In(LITE),
-                "frames": Out(stream.Signature(PORT_BITS)),
-                "results": In(stream.Signature(PORT_BITS)),
+                "frames": Out(stream.Signature(port_bits)),
+                "results": In(stream.Signature(port_bits)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        form = axi.FORMS[self._bus]
+        form = self._form
         bridge, reader, writer = Bridge(self._bus), FrameReader(form), ResultWriter(form)
         start, draining, flush = Signal(), Signal(), Signal(init=1)
         m.submodules.bridge = bridge

@@ -9,6 +9,7 @@ import numpy as np
 from nnef_fpga.boards.driver import Codec
 from nnef_fpga.hw.circuits import stages
 from nnef_fpga.hw.manifest import Beats
+from nnef_fpga.hw.shell.joining import JOINED
 from nnef_fpga.quant import strips
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.network import IntegerNetwork, Ints, State
@@ -49,6 +50,7 @@ class Expected:
         self._strip = _with_stages(strips.cut(network, strip_width)[0]) if strip_width else None
         built = self._strip or self._network
         self._streams = {view.stream.name: view.stream for view in built.inputs}
+        self._input_names = set(self._streams)
         self._streams |= {layer.name: layer.output for layer in built.layers}
         self.count = len(next(iter(codes.values())))
         each = codec.frames_per_sample * sum(s.pixels * s.channels for s in self._streams.values())
@@ -68,14 +70,18 @@ class Expected:
 
     def covers(self, layout: Beats) -> bool:
         """Whether the stream has a reference; those at the ports have none."""
-        stream = self._streams.get(layout.name)
+        stream = self._streams.get(layout.name.removeprefix(JOINED))
         if stream is None:
             return False
-        if self._is_joined(layout):
-            return True
-        kept = layout.kept or range(layout.channels)
-        if (stream.height, stream.width) != (layout.height, layout.width) or (
-            max(kept) >= stream.channels if layout.kept else len(kept) != stream.channels
+        joined, rest = divmod(stream.pixels, layout.height * layout.width)
+        if layout.name.startswith(JOINED) or stream.name in self._input_names:
+            same_pixels = not rest and layout.height in (1, stream.height)
+        else:
+            same_pixels = (stream.height, stream.width) == (layout.height, layout.width)
+        if not same_pixels or (
+            max(layout.kept) >= stream.channels
+            if layout.kept
+            else layout.channels != joined * stream.channels
         ):
             raise InputError(
                 f"{layout.name} has another shape in model/ than rtl/ was built for. "
@@ -86,20 +92,15 @@ class Expected:
     def pixels(self, layout: Beats, start: int, stop: int) -> Ints:
         """`[stop - start, channels]` of a stream, whose pixels are counted from the reset."""
         size = self._size * self.codec.frames_per_sample * layout.height * layout.width
-        channels = (layout if self._is_joined(layout) else self._streams[layout.name]).channels
-        parts = self._parts(start, stop, size)
+        stream = self._streams[layout.name.removeprefix(JOINED)]
+        joined = stream.pixels // (layout.height * layout.width)
+        shape, parts = (-1, joined, stream.channels), self._parts(start, stop, size)
         codes = np.concatenate(
-            [batch.streams[layout.name].reshape(-1, channels)[part] for batch, part in parts]
+            [batch.streams[stream.name].reshape(shape)[part] for batch, part in parts]
         )
-        return codes if layout.kept is None else codes[:, layout.kept]
-
-    def _is_joined(self, layout: Beats) -> bool:
-        """Whether the hardware takes several pixels of this input as one, or a whole frame."""
-        codes = layout.height * layout.width * layout.channels
-        return any(
-            (x.name, x.pixels * x.channels) == (layout.name, codes) and x.channels < layout.channels
-            for x in (view.stream for view in self._network.inputs)
-        )
+        if layout.kept:
+            codes = codes[..., layout.kept[: layout.channels // joined]]
+        return codes.reshape(-1, layout.channels)
 
     def output(self, name: str, start: int, stop: int) -> Ints:
         """Samples of an output, in the model's layout."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 BEAT = np.dtype([("data", "<u8"), ("cycle", "<i8"), ("keep", "<u4"), ("last", "<u4")])
-"""An output beat, and the cycle in which it left."""
+"""An output beat, and the cycle in which it left. Here a beat of 128 bits counts as two."""
 
 CHANNELS = ("reads", "writes", "weights")
 """To DDR. With no shell around the accelerator there is only the first, and it reads weights."""

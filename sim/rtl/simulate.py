@@ -171,7 +171,10 @@ class _Run:
         self._check_progress()
 
     def _feed(self) -> None:
-        lacking = _CHUNK_CYCLES - self._harness.status().input_queued
+        lacking = (
+            _CHUNK_CYCLES * self._conditions.manifest.port_bits // 64
+            - self._harness.status().input_queued
+        )
         stop = min(self._fed - (-lacking // self._input_beats), self._samples)
         if stop > self._fed:
             self._harness.feed(self._expected.codec.pack(self._expected.inputs(self._fed, stop)))

@@ -18,6 +18,8 @@ struct Signal {
         return value;
     }
 
+    Signal word(size_t n) const { return {static_cast<uint8_t*>(data) + 8 * n, 8}; }
+
     void set(uint64_t value) const {
         if (bytes == 1) *static_cast<uint8_t*>(data) = value;
         else if (data) std::memcpy(data, &value, bytes < 8 ? bytes : 8);

@@ -19,6 +19,9 @@ class Stall {
     std::mt19937_64 random_;
 };
 
+// Streams are fed and collected in words of 64 bits, of which a beat has one or more.
+inline size_t words_of(const Signal& data) { return (data.bytes + 7) / 8; }
+
 struct Source {
     Signal data, keep, last, valid, ready;
     Stall stall;
@@ -33,18 +36,19 @@ struct Source {
           ready(design.port("s_axis_tready")), stall(seed) {}
 
     void drive() {
-        offered = offered || (!queue.empty() && !stall.now());
+        const size_t words = words_of(data);
+        offered = offered || (queue.size() >= words && !stall.now());
         valid.set(offered);
-        data.set(offered ? queue.front() : stall.noise());
-        keep.set(0xFF);
-        last.set(offered && queue.size() == 1);
+        for (size_t n = 0; n < words; ++n) data.word(n).set(offered ? queue[n] : stall.noise());
+        keep.set(~0ull);
+        last.set(offered && queue.size() == words);
     }
 
     void sample(uint64_t cycle) {
         if (!offered || !ready.get()) return;
-        queue.pop_front();
+        queue.erase(queue.begin(), queue.begin() + words_of(data));
         offered = false;
-        ++beats;
+        beats += words_of(data);
         if (first_cycle < 0) first_cycle = cycle;
     }
 };
@@ -68,7 +72,10 @@ struct Sink {
 
     void sample(uint64_t cycle) {
         if (!valid.get() || !ready.get()) return;
-        beats.push_back({data.get(), cycle, uint32_t(keep.get()), uint32_t(last.get())});
+        for (size_t n = 0, words = words_of(data); n < words; ++n) {
+            const uint32_t kept = keep.get() >> 8 * n & 0xFF, ends = last.get() && n + 1 == words;
+            beats.push_back({data.word(n).get(), cycle, kept, ends});
+        }
     }
 };
 

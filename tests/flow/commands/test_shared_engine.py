@@ -140,9 +140,9 @@ def test_reuse_takes_a_board_whose_default_clock_has_changed(root, tmp_path):
     assert again.plan.clock_mhz == first.plan.clock_mhz
 
 
-@pytest.mark.parametrize("field", ["input_pixels", "strip_width"])
+@pytest.mark.parametrize("field", ["input_pixels", "strip_width", "port_bits"])
 def test_a_plan_with_a_field_for_blocks_alone_is_refused(root, tmp_path, field):
-    plan = json.loads((root / "first/plan.json").read_text()) | {field: 2}
+    plan = json.loads((root / "first/plan.json").read_text()) | {field: 128}
     (tmp_path / "plan.json").write_text(json.dumps(plan))
     options = "--board", "pynq-z2", "--plan", tmp_path / "plan.json", "-o", tmp_path / "out"
     assert field in cli_json("build", root / "first/model", *options, status=2)["error"]

@@ -1,10 +1,9 @@
-from dataclasses import replace
 from math import prod
 from unittest.mock import patch
 
 import numpy as np
 import pytest
-from block_bench import check_circuit, layer_reference, random_codes
+from block_bench import check_circuit, random_codes
 from hand_design import network_of, port_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,25 +14,26 @@ from nnef_fpga.flow.planner import plan
 from nnef_fpga.hw.circuits import circuits
 from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.hw.plan import Budget, Fold
-from nnef_fpga.hw.shell.ports import joinable_pixels, joined_at_the_port
 from nnef_fpga.quant.errors import InputError
-from nnef_fpga.quant.network import Conv, GlobalPool, Reshape, Stream, Window
+from nnef_fpga.quant.network import GlobalPool, Stream
 from nnef_fpga.sim.checking.beats import from_beats, to_beats
 
 FRAMES = 3
 RANGES = [(-128, 127), (0, 255), (-2, 1), (0, 300), (-(2**20), 2**20), (0, 2**32 - 1)]
+PORT_BITS = st.sampled_from([64, 128])
 SHAPES = st.tuples(st.sampled_from([1, 2, 4, 6]), st.integers(1, 10), st.sampled_from(RANGES[:4]))
 
 
 @pytest.mark.slow
 @settings(max_examples=30)
-@given(st.data(), st.integers(1, 5), st.integers(1, 13), st.sampled_from(RANGES))
-def test_both_ports_agree_with_the_driver(data, width, channels, limits):
+@given(st.data(), st.integers(1, 5), st.integers(1, 13), st.sampled_from(RANGES), PORT_BITS)
+def test_both_ports_agree_with_the_driver(data, width, channels, limits, bits):
     tensor = Stream("x", 1, width, channels, *limits)
     network, rng = network_of([tensor], [tensor]), np.random.default_rng(0)
     codes = random_codes(tensor, FRAMES, rng)
-    words = port_of(network.inputs).pack({"x": codes}).view("<u8").ravel().tolist()
-    receive, send = circuits(network).values()
+    packed = port_of(network.inputs, bits).pack({"x": codes}).reshape(-1, bits // 8)
+    words = [int.from_bytes(beat.tobytes(), "little") for beat in packed]
+    receive, send = circuits(network, port_bits=bits).values()
     for stalls in ((0.4, 0.4), (0, 0)):
         fold = data.draw(st.sampled_from(list(receive.folds(10**6))))
         beats = Beats.of(tensor, fold.lanes)
@@ -96,68 +96,3 @@ def test_a_tensor_too_wide_for_the_port_is_refused_by_name():
     tensor = Stream("sums", 1, 1, 1, 0, 2**32)
     with pytest.raises(InputError, match="sums needs 33 bits"):
         circuits(network_of([tensor], [tensor]))
-
-
-@pytest.mark.parametrize(
-    ("also_output", "pixels", "cycles"), [(False, 1, 4), (True, 1, 30), (False, 2, 30)]
-)
-def test_an_image_that_is_only_flattened_comes_at_the_ports_rate(also_output, pixels, cycles):
-    image, flat = Stream("x", 5, 6, 1, 0, 255), Stream("y", 1, pixels, 30 // pixels, 0, 255)
-    network = network_of([image], [flat, image][: 1 + also_output], [Reshape((image,), flat)])
-    receive = circuits(network)["x"]
-    assert min(map(receive.cycles, receive.folds(100))) == cycles
-
-
-def strided(rng, width, stride, size=3, before=1, dilation=1):
-    image = Stream("x", 4, width, 2, -128, 127)
-    output = Stream("y", 2, -(-width // stride), 2, -(2**20), 2**20)
-    window = Window((2, size), (2, stride), (1, dilation), (1, before))
-    weights = rng.integers(-127, 128, (2, 2, size, 2))
-    return Conv((image,), output, window, rng.integers(-128, 128, 2), None, weights)
-
-
-@settings(max_examples=40)
-@given(st.sampled_from([2, 3, 4, 6]), st.integers(1, 7), st.integers(-2, 5))
-def test_joined_pixels_give_the_same_codes(stride, size, before):
-    rng = np.random.default_rng(0)
-    layer = strided(rng, 12, stride, size, before)
-    network, codes = (
-        network_of(layer.inputs, [layer.output], [layer]),
-        random_codes(*layer.inputs, 2, rng),
-    )
-    assert joinable_pixels(network) == stride
-    for pixels in (n for n in range(2, 7) if stride % n == 0):
-        (joined,) = joined_at_the_port(network, pixels).layers
-        found = layer_reference(joined, {"x": codes.reshape(2, 4, -1, 2 * pixels)}, 2)
-        assert (found == layer_reference(layer, {"x": codes}, 2)).all()
-
-
-@pytest.mark.parametrize(
-    ("width", "stride", "dilation", "also_output"),
-    [(11, 2, 1, False), (12, 1, 1, False), (12, 2, 2, False), (12, 2, 1, True)],
-)
-def test_other_images_come_a_pixel_at_a_time(width, stride, dilation, also_output):
-    layer = strided(np.random.default_rng(0), width, stride, dilation=dilation)
-    outputs = [layer.output, *layer.inputs][: 1 + also_output]
-    assert joinable_pixels(network_of(layer.inputs, outputs, [layer])) == 1
-
-
-def test_a_single_tap_keeps_the_layers_that_its_reference_has():
-    layer = strided(np.random.default_rng(0), 12, 2, size=1)
-    layer = replace(layer, window=Window(stride=(2, 2)), weights=layer.weights[:, :1])
-    assert joinable_pixels(network_of(layer.inputs, [layer.output], [layer])) == 1
-
-
-def test_pixels_are_joined_only_to_pass_a_pixel_a_cycle():
-    layer, board = strided(np.random.default_rng(0), 32, 2), load_board("pynq-z2")
-    network = network_of(layer.inputs, [layer.output], [layer])
-    options = {"budget": Budget(**board.budget.model_dump()), "clock_mhz": 100}
-    fastest, enough = (
-        plan(network, board, **options),
-        plan(network, board, fps=1e8 / 128, **options),
-    )
-    assert (fastest.plan.input_pixels, fastest.estimate.interval_cycles) == (2, 64)
-    assert enough.plan.input_pixels == 1
-    assert plan(network, board, given=fastest.plan, **options).plan == fastest.plan
-    with pytest.raises(InputError, match="input_pixels must divide 2"):
-        plan(network, board, given=fastest.plan.model_copy(update={"input_pixels": 4}), **options)

@@ -81,6 +81,23 @@ def test_strips_and_streamed_weights_on_an_ultrascale(tiled, scenario):
     assert not tiled[scenario], tiled[scenario]
 
 
+def test_ports_of_128_bits(moved, tmp_path):
+    cli(
+        "build",
+        moved,
+        "-o",
+        tmp_path,
+        "--board",
+        "kv260",
+        "--fps",
+        tiny_models.FPS,
+        "--port-bits",
+        128,
+    )
+    assert open_folder(tmp_path).manifest.port_bits == 128
+    assert play(tmp_path, moved.parent, EVERYWHERE) == dict.fromkeys(EVERYWHERE, "")
+
+
 @pytest.mark.parametrize("board", sorted(set(board_names()) - {"pynq-z2", "kv260"}))
 def test_on_every_other_board(moved, tmp_path, board):
     build(moved, tmp_path, board=board, fps=tiny_models.FPS)
