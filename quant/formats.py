@@ -1,7 +1,8 @@
 """NNEF's quantizers: which real numbers a tensor can hold, and the code of each."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -110,3 +111,17 @@ def describe(format: Format) -> str:
         name = f"{'int' if format.signed else 'uint'}{format.bits}"
         parameter = format.scale if isinstance(format, ZeroPoint) else format.max
     return name + (" per channel" if np.size(parameter) > 1 else "")
+
+
+def with_parameters(format: Format, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Format:
+    """The format with each of its parameter arrays changed."""
+    arrays = {key: x for key, x in vars(format).items() if isinstance(x, np.ndarray)}
+    changed: dict[str, Any] = {key: change(x) for key, x in arrays.items()}
+    return replace(format, **changed)
+
+
+def with_rank(format: Format | None, rank: int) -> Format | None:
+    """A format for a whole tensor, fitted to one of another rank. None if it varies by channel."""
+    if format is None or any(np.size(each) > 1 for each in vars(format).values()):
+        return None
+    return with_parameters(format, lambda x: x.reshape((1,) * rank))

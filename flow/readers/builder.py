@@ -1,14 +1,13 @@
 """Collects the primitives that a foreign model's nodes stand for, and freezes them into a `Graph`.
 
-A value is a `Handle` if it is a tensor of the graph, and a plain array if it is a constant without
-a format. Operations on arrays are done at once, which folds the shapes that a model computes.
+Operations on plain arrays are done at once, which folds the shapes that a model computes.
 """
 
 import math
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.nnef.meaning.quantizers import same_format
+from nnef_fpga.flow.readers.handles import Handle, Operand, frozen, name_the_rest
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported, check_folding, check_shape
 from nnef_fpga.flow.readers.shapes import Declared, check_names, input_shape
 from nnef_fpga.flow.readers.stand_ins import distinct, once_each
 from nnef_fpga.quant import formats, real
@@ -29,8 +30,6 @@ from nnef_fpga.quant.graph import Position, Shape
 COPY = ir.Elementwise("copy")
 NO_COUNTERPART = "it has no counterpart in NNEF"
 
-_FREELY_FOLDED_ITEMS = 1 << 24
-"""Beyond this, a folded constant may not be much larger than those that it is made from."""
 _SIGNS_OF_DAMAGE = (
     ValueError,
     LookupError,
@@ -41,43 +40,6 @@ _SIGNS_OF_DAMAGE = (
 )
 
 
-class Unsupported(Exception):
-    """The node is valid, but has no meaning in NNEF's primitives. The message is the reason."""
-
-
-class Malformed(Exception):
-    """The node breaks its own format's rules. The message says how."""
-
-
-@dataclass(eq=False)
-class Handle:
-    """A tensor of the graph: an input, a result, or a constant, which has `data`.
-
-    A variable has its first value as `data`, and `varies`. A `guessed` shape is that of a result of
-    an unsupported node, where the file declares none.
-    """
-
-    shape: Shape
-    position: Position
-    spelling: str
-    name: str = ""
-    format: Format | None = None
-    operation: ir.Operation | None = None
-    inputs: tuple["Handle", ...] = ()
-    data: NDArray[Any] | None = None
-    varies: bool = False
-    guessed: bool = False
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-Operand = Handle | NDArray[Any]
 Rule = Callable[[list[Any]], Operand | Sequence[Operand]]
 """From a node's operands, None for each absent one, to its result or results."""
 
@@ -94,28 +56,6 @@ class Result:
 def own_name(name: str) -> str:
     """A model's name for a tensor, as the graph has it: only inner tensors start with `%`."""
     return f"_{name[1:]}" if name.startswith("%") else name
-
-
-def check_shape(shape: Sequence[int]) -> Shape:
-    """Refuses a shape beyond the limits, before anything of that size is allocated."""
-    shape = tuple(map(int, shape))
-    if len(shape) > limits.RANK:
-        raise Unsupported(f"a rank of {len(shape)} is above the limit of {limits.RANK}")
-    if any(extent < 0 for extent in shape):
-        raise Malformed(f"the shape {list(shape)} has a negative extent")
-    if math.prod(extent or 1 for extent in shape) > limits.TENSOR_ITEMS:
-        raise Unsupported(
-            f"the shape {list(shape)} has more than the limit of {limits.TENSOR_ITEMS:,} items"
-        )
-    return shape
-
-
-def check_folding(shape: Sequence[int], operands: Sequence[NDArray[Any]] = ()) -> Shape:
-    """Refuses a constant that a few bytes of a file would blow up to fill the memory."""
-    shape = check_shape(shape)
-    if math.prod(shape) > max(_FREELY_FOLDED_ITEMS, 4 * sum(x.size for x in operands)):
-        raise Unsupported(f"it would make a constant of the shape {list(shape)}")
-    return shape
 
 
 class Builder:
@@ -311,8 +251,8 @@ class Builder:
             ends = [self._output(each) for each in dict.fromkeys(outputs)]
         used = {*ends, *(each for handle in self._handles for each in handle.inputs)}
         handles = [each for each in self._handles if each.data is None or each in used]
-        _name_the_rest(handles)
-        tensors = {each.name: _frozen(each) for each in handles}
+        name_the_rest(handles)
+        tensors = {each.name: frozen(each) for each in handles}
         nodes = tuple(
             ir.Node(h.operation, tuple(x.name for x in h.inputs), h.name, h.spelling, h.position)
             for h in handles
@@ -380,40 +320,3 @@ class Builder:
             constant, handle = handle, self.node(COPY, [handle], handle.shape)
             handle.name, handle.format = own_name(name), constant.format
         return handle
-
-
-def _frozen(handle: Handle) -> ir.Tensor:
-    data = handle.data
-    if data is not None:
-        kind = np.float64 if handle.format is None else np.int64
-        data = once_each(lambda items: np.asarray(items, kind, order="C"), data)
-    return ir.Tensor(
-        handle.name, handle.shape, handle.position, handle.format, data is not None, data
-    )
-
-
-def _name_the_rest(handles: Sequence[Handle]) -> None:
-    """Calls each inner tensor after the next tensor that the model names."""
-    taken: set[str] = set()
-    label, counts = "", dict[str, int]()
-    for handle in reversed(handles):
-        if handle.name and handle.name not in taken:
-            taken.add(handle.name)
-            label = handle.name if handle.data is None else label
-        else:
-            counts[label] = counts.get(label, 0) + 1
-            handle.name = f"%{label}.{counts[label]}"
-
-
-def with_parameters(format: Format, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Format:
-    """The format with each of its parameter arrays changed."""
-    arrays = {key: x for key, x in vars(format).items() if isinstance(x, np.ndarray)}
-    changed: dict[str, Any] = {key: change(x) for key, x in arrays.items()}
-    return replace(format, **changed)
-
-
-def with_rank(format: Format | None, rank: int) -> Format | None:
-    """A format for a whole tensor, fitted to one of another rank. None if it varies by channel."""
-    if format is None or any(np.size(each) > 1 for each in vars(format).values()):
-        return None
-    return with_parameters(format, lambda x: x.reshape((1,) * rank))

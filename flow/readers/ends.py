@@ -12,11 +12,10 @@ from fractions import Fraction
 import numpy as np
 
 from nnef_fpga.flow.nnef.meaning.quantizers import same_format
-from nnef_fpga.flow.readers.builder import with_rank
 from nnef_fpga.flow.readers.stand_ins import once_each
 from nnef_fpga.quant import formats, real
 from nnef_fpga.quant import graph as g
-from nnef_fpga.quant.formats import Format, MinMax, Reals, ZeroPoint
+from nnef_fpga.quant.formats import Format, MinMax, Reals, ZeroPoint, with_rank
 from nnef_fpga.quant.indices import index_inputs
 from nnef_fpga.quant.lower import ports
 from nnef_fpga.quant.lower.structure import Structure

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Handle, Operand, with_rank
-from nnef_fpga.quant.formats import ZeroPoint
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.quant.formats import ZeroPoint, with_rank
 
 # Formula 7.1.26 of Abramowitz and Stegun's Handbook of Mathematical Functions.
 _ERF_SCALE = 0.3275911

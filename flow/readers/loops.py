@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Handle, Malformed, Operand
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import Malformed
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.formats import Format
 

@@ -13,21 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from nnef_fpga.flow.nnef.meaning.arithmetic import BINARY
 from nnef_fpga.flow.nnef.meaning.quantizers import same_format
-from nnef_fpga.flow.readers.builder import (
-    COPY,
-    Builder,
-    Handle,
-    Malformed,
-    Operand,
-    Unsupported,
-    check_folding,
-    check_shape,
-    with_parameters,
-    with_rank,
-)
+from nnef_fpga.flow.readers.builder import COPY, Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported, check_folding, check_shape
 from nnef_fpga.quant import formats
 from nnef_fpga.quant import graph as ir
-from nnef_fpga.quant.formats import Format, ZeroPoint
+from nnef_fpga.quant.formats import Format, ZeroPoint, with_parameters, with_rank
 from nnef_fpga.quant.graph import Border
 
 Reduction = Literal["sum", "mean", "max", "min", "argmax", "argmin"]

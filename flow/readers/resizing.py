@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Operand, Unsupported, check_folding, check_shape
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Operand
+from nnef_fpga.flow.readers.refusals import Unsupported, check_folding, check_shape
 from nnef_fpga.quant import graph as ir
 
 Places = Sequence[Fraction]

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Handle, Operand, check_folding, with_rank
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import check_folding
 from nnef_fpga.quant import formats
 from nnef_fpga.quant import graph as ir
-from nnef_fpga.quant.formats import Format
+from nnef_fpga.quant.formats import Format, with_rank
 from nnef_fpga.quant.graph import Shape
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Literal
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Handle, Malformed, Operand, check_shape
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import Malformed, check_shape
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.graph import Border, Shape, Sliding
 

@@ -6,10 +6,11 @@ import numpy as np
 from onnx import helper
 
 from nnef_fpga.flow.readers import formulas, ops
-from nnef_fpga.flow.readers.builder import Handle, Operand, Unsupported, check_folding
+from nnef_fpga.flow.readers.handles import Handle, Operand
 from nnef_fpga.flow.readers.onnx import item_types
 from nnef_fpga.flow.readers.onnx.item_types import BOOL, FLOATS, INTEGERS
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Unsupported, check_folding
 
 _UNARY = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Log Neg Not Sigmoid Sign Sin"
 _COMPARISONS = {

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.handles import Handle, Operand
 from nnef_fpga.flow.readers.onnx.item_types import BOOL
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 
 _HIDDEN = float(np.finfo(np.float32).min)
 """Added to a masked score. With minus infinity, a row that is all masked would have no value."""

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto, helper
 
-from nnef_fpga.flow.readers.builder import Malformed, Operand, Unsupported, check_folding
+from nnef_fpga.flow.readers.handles import Operand
 from nnef_fpga.flow.readers.onnx import item_types
 from nnef_fpga.flow.readers.onnx.item_types import BOOL, FLOAT, INT64
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported, check_folding
 
 _PLAIN_VALUES = {
     "value_float": (AttributeProto.FLOAT, FLOAT),

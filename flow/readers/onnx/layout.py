@@ -6,8 +6,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Malformed, Operand, check_folding
+from nnef_fpga.flow.readers.handles import Operand
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, check_folding
 
 _BORDERS = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": None}
 

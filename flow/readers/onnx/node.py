@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from onnx import AttributeProto, GraphProto, helper
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Handle, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
 from nnef_fpga.flow.readers.onnx.storage import Tensors
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from nnef_fpga.flow.readers.builder import NO_COUNTERPART, Unsupported
+from nnef_fpga.flow.readers.builder import NO_COUNTERPART
 from nnef_fpga.flow.readers.onnx import (
     arithmetic,
     attention,
@@ -20,6 +20,7 @@ from nnef_fpga.flow.readers.onnx import (
     scan,
 )
 from nnef_fpga.flow.readers.onnx.node import Rule
+from nnef_fpga.flow.readers.refusals import Unsupported
 
 OLDEST_OPSET = 7
 """Before it, operators broadcast by other rules."""

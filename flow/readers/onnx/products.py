@@ -5,8 +5,9 @@ from functools import partial
 from typing import Literal
 
 from nnef_fpga.flow.readers import ops, windows
-from nnef_fpga.flow.readers.builder import Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.handles import Operand
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 from nnef_fpga.quant.graph import Border, Shape, Sliding
 
 _AUTOMATIC = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same-lower"}

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnef_fpga.flow.readers import formulas, ops
-from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.handles import Handle, Operand
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 from nnef_fpga.quant.formats import MinMax, ZeroPoint, code_range
 
 _WIDEST = 32

@@ -16,10 +16,11 @@ from onnx import TensorProto
 
 from nnef_fpga.flow.nnef.meaning.quantizers import same_format
 from nnef_fpga.flow.readers import formulas, ops
-from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.handles import Handle, Operand
 from nnef_fpga.flow.readers.onnx import item_types, products, reductions
 from nnef_fpga.flow.readers.onnx.item_types import FLOAT, INT32, INTEGERS
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 from nnef_fpga.flow.readers.stand_ins import distinct, once_each
 from nnef_fpga.quant.formats import ZeroPoint, code_range
 

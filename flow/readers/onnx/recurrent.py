@@ -8,8 +8,9 @@ import numpy as np
 from onnx import AttributeProto
 
 from nnef_fpga.flow.readers import formulas, loops, ops
-from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.handles import Handle, Operand
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 
 _DIRECTIONS = {"forward": (1,), "reverse": (-1,), "bidirectional": (1, -1)}
 _FUNCTIONS = ("sigmoid", "tanh", "relu", "hardsigmoid")

@@ -7,9 +7,10 @@ from functools import partial, reduce
 import numpy as np
 
 from nnef_fpga.flow.readers import formulas, ops, windows
-from nnef_fpga.flow.readers.builder import Handle, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.handles import Handle, Operand
 from nnef_fpga.flow.readers.onnx.item_types import INT64, INTEGERS
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 
 _Reducer = Callable[[Node, Operand, list[int]], Operand]
 _MOST_FACTORS = 16

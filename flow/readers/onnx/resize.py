@@ -9,14 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from onnx import AttributeProto
 
 from nnef_fpga.flow.readers import resizing
-from nnef_fpga.flow.readers.builder import (
-    Malformed,
-    Operand,
-    Unsupported,
-    check_folding,
-    check_shape,
-)
+from nnef_fpga.flow.readers.handles import Operand
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported, check_folding, check_shape
 
 _HALF = Fraction(1, 2)
 _LONGEST_AXIS = 1 << 15

@@ -4,8 +4,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from onnx import AttributeProto, GraphProto
 
 from nnef_fpga.flow.readers import loops, ops
-from nnef_fpga.flow.readers.builder import Builder, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Operand
 from nnef_fpga.flow.readers.onnx.node import Node, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 
 _FIRST_OPSET = 9
 """Before it, `Scan` takes a batch of sequences of any lengths."""

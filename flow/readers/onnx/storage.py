@@ -12,9 +12,9 @@ from onnx.external_data_helper import uses_external_data
 
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.readers import files
-from nnef_fpga.flow.readers.builder import Malformed, Unsupported, check_shape
 from nnef_fpga.flow.readers.onnx import item_types
 from nnef_fpga.flow.readers.onnx.skimming import is_skipped, skim
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported, check_shape
 from nnef_fpga.flow.readers.stand_ins import stand_in
 from nnef_fpga.quant.errors import InputError
 

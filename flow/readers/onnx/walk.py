@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto
 
-from nnef_fpga.flow.readers.builder import Builder, Handle, Malformed, Operand, Result, Unsupported
+from nnef_fpga.flow.readers.builder import Builder, Result
+from nnef_fpga.flow.readers.handles import Handle, Operand
 from nnef_fpga.flow.readers.onnx import item_types, operators, storage
 from nnef_fpga.flow.readers.onnx.node import Node, Reading, Rule
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 from nnef_fpga.quant import graph as ir
 from nnef_fpga.quant.errors import InputError
 

@@ -7,7 +7,9 @@ import numpy as np
 import tflite
 
 from nnef_fpga.flow.readers import formulas, ops, resizing, windows
-from nnef_fpga.flow.readers.builder import Builder, Malformed, Operand, Unsupported, check_folding
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Operand
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported, check_folding
 from nnef_fpga.flow.readers.tflite import tensors
 from nnef_fpga.flow.readers.tflite.call import BOUNDS, Call, Rule
 from nnef_fpga.flow.readers.tflite.file import Tensor

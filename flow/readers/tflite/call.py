@@ -7,7 +7,9 @@ from typing import Any
 import tflite
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Handle, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 from nnef_fpga.flow.readers.state import Variables
 from nnef_fpga.flow.readers.tflite import tensors
 from nnef_fpga.flow.readers.tflite.file import Operator, Tensor, names_of

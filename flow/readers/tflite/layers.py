@@ -10,7 +10,9 @@ from typing import Any, Literal
 import tflite
 
 from nnef_fpga.flow.readers import formulas, ops, resizing, windows
-from nnef_fpga.flow.readers.builder import COPY, Builder, Handle, Malformed, Operand, Unsupported
+from nnef_fpga.flow.readers.builder import COPY, Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 from nnef_fpga.flow.readers.tflite import layout
 from nnef_fpga.flow.readers.tflite.call import Call, Rule
 from nnef_fpga.quant.graph import Border, Reshape, Shape, Sliding

@@ -8,14 +8,9 @@ import tflite
 from numpy.lib.array_utils import normalize_axis_index
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import (
-    Builder,
-    Handle,
-    Malformed,
-    Operand,
-    Unsupported,
-    check_folding,
-)
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported, check_folding
 from nnef_fpga.flow.readers.tflite.arithmetic import as_copied
 from nnef_fpga.flow.readers.tflite.call import Call, Rule
 from nnef_fpga.flow.readers.tflite.file import vector

@@ -12,7 +12,8 @@ import numpy as np
 import tflite
 
 from nnef_fpga.flow.readers import loops, ops, windows
-from nnef_fpga.flow.readers.builder import Handle, Operand, Unsupported
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import Unsupported
 from nnef_fpga.flow.readers.tflite import tensors
 from nnef_fpga.flow.readers.tflite.call import Call, Rule
 from nnef_fpga.flow.readers.tflite.file import Tensor

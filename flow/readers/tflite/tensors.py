@@ -10,7 +10,9 @@ import tflite
 from numpy.typing import NDArray
 
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import Builder, Malformed, Operand, Unsupported, check_folding
+from nnef_fpga.flow.readers.builder import Builder
+from nnef_fpga.flow.readers.handles import Operand
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported, check_folding
 from nnef_fpga.flow.readers.stand_ins import once_each, stand_in
 from nnef_fpga.flow.readers.tflite.file import Tensor, names_of, vector
 from nnef_fpga.quant.formats import ZeroPoint

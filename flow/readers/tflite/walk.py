@@ -10,15 +10,9 @@ import tflite
 
 from nnef_fpga.flow.nnef.files import limits
 from nnef_fpga.flow.readers import ops
-from nnef_fpga.flow.readers.builder import (
-    NO_COUNTERPART,
-    Builder,
-    Handle,
-    Malformed,
-    Operand,
-    Result,
-    Unsupported,
-)
+from nnef_fpga.flow.readers.builder import NO_COUNTERPART, Builder, Result
+from nnef_fpga.flow.readers.handles import Handle, Operand
+from nnef_fpga.flow.readers.refusals import Malformed, Unsupported
 from nnef_fpga.flow.readers.shapes import Declared
 from nnef_fpga.flow.readers.state import Variables
 from nnef_fpga.flow.readers.tflite import arithmetic, layers, layout, recurrent, tensors
