@@ -182,6 +182,7 @@ def all_jobs() -> list[Job]:
             board="kv260",
             limits=_times(60_000, 0.03, _ULTRASCALE_HZ),
         ),
+        Job("vww-kv260", "variants", MLPERF / "vww", board="kv260"),
         Job(
             "resnet8-500fps",
             "variants",

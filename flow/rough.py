@@ -13,8 +13,8 @@ from nnef_fpga.quant.lower import Survey
 _BRAM36_BYTES = 4096
 _PRODUCTS_A_DSP = 2
 _PORT_BYTES = 8
-_LAYERS_IN_LUTS = 0.5
-"""Blocks also multiply in LUTs, which can bring their cycles down to this share."""
+_BUDGET_SITES_A_PRODUCT = 45
+"""Blocks also multiply in LUTs. The plans of MLPerf Tiny spend 24 to 100 sites on each product."""
 _HEAVY_BYTES, _MANY_LAYERS, _LEAST_BLOCK_SITES = 600_000, 25, 250
 _DEEP_USES = 8
 _BLOCKS_A_PRODUCT = 5
@@ -70,8 +70,9 @@ def rough(graph: g.Graph, found: Survey, board: Board) -> Rough:
     )
     floor = max(*ports, 1)
     streamed = max(found.weight_bytes - on_chip_bytes(budget), 0)
+    multipliers = budget.dsp * _PRODUCTS_A_DSP + budget.lut / _BUDGET_SITES_A_PRODUCT
     layers = max(
-        found.macs / max(budget.dsp * _PRODUCTS_A_DSP, 1),
+        found.macs / max(multipliers, 1),
         streamed / board.ddr.at(board.clock_mhz).bytes_per_cycle,
         floor,
     )
@@ -86,7 +87,7 @@ def rough(graph: g.Graph, found: Survey, board: Board) -> Rough:
     if is_deep(found.macs, found.weight_bytes, weighted, products, budget):
         return Rough({"shared": math.ceil(shared)}, "shared")
     cycles: dict[Architecture, int] = {"layers": math.ceil(layers), "shared": math.ceil(shared)}
-    return Rough(cycles, "shared" if shared < layers * _LAYERS_IN_LUTS else "layers")
+    return Rough(cycles, "shared" if shared < layers else "layers")
 
 
 def _engine_cycles(graph: g.Graph, found: Survey, board: Board) -> float:
