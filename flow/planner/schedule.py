@@ -243,7 +243,7 @@ class _Repeating:
         steps = in_turn(start, end, cycles, interval)
         self._outputs[name] = output_of(timing, steps, cycles)
 
-        self.pixels[name], depths = 0, []
+        self.pixels[name], takes = 0, []
         for edge, span, arrival in zip(edges, timing.inputs, arrivals, strict=False):
             if timing.stored:
                 taken, freed = arrival, periodic(steps.last, span.last, interval)
@@ -252,7 +252,16 @@ class _Repeating:
                 taken = Passage(steps.first[span.first], steps.last[span.last])
                 if len(edges) > 1:
                     self._postpone(edge.tensor.name, taken)
-            depths.append(self._queued_pixels(edge, taken, len(edges)) * edge.pixel_beats)
+            takes.append((edge, taken))
+        # Any edge may be quicker than it is taken for here. So of inputs that come at about the
+        # same time, any may have to wait, and hold up a fork that the others come through too.
+        waits = [(taken.first - self._outputs[e.tensor.name].first).min() for e, taken in takes]
+        busy = not in_cell and cycles.sum() * (1 + MOST_EDGE_CYCLES) > interval
+        tied = busy and sum(wait <= 2 * MOST_EDGE_CYCLES for wait in waits) > 1
+        depths = [
+            self._queued_pixels(edge, taken, len(edges), tied=tied) * edge.pixel_beats
+            for edge, taken in takes
+        ]
         self.fifos[name] = (*depths, *[0] * (len(flow.links[name].edges) - len(depths)))
 
     def drop(self, name: str) -> None:
@@ -277,12 +286,13 @@ class _Repeating:
             entering, leaving = self._stays[source]
             self.pixels[source] = occupancy(entering, leaving + slack, self._interval)
 
-    def _queued_pixels(self, edge: Edge, taken: Passage, inputs: int) -> int:
+    def _queued_pixels(self, edge: Edge, taken: Passage, inputs: int, *, tied: bool) -> int:
         """What the edge's FIFO must hold; 0 if the edge needs none."""
         source, given = self._flow.links[edge.tensor.name], self._outputs[edge.tensor.name]
         if not source.edges and source.readers == 1:
             return 0  # It can wait for ever, and lose nothing.
-        if inputs == 1 or source.readers == 1:
+        can_wait = not tied or self.pixels[edge.tensor.name] > 0
+        if inputs == 1 or (source.readers == 1 and can_wait):
             wait = max((taken.first - given.first).max(), (taken.last - given.last).max())
             if wait <= MOST_EDGE_CYCLES + 0.5:
                 return 0
