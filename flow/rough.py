@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from nnef_fpga.boards.board import Board
+from nnef_fpga.flow.target import port_widths
 from nnef_fpga.hw.plan import Architecture, Budget
 from nnef_fpga.quant import graph as g
 from nnef_fpga.quant.calibrate.structure import fixed
@@ -12,7 +13,6 @@ from nnef_fpga.quant.lower import Survey
 
 _BRAM36_BYTES = 4096
 _PRODUCTS_A_DSP = 2
-_PORT_BYTES = 8
 _BUDGET_SITES_A_PRODUCT = 45
 """Blocks also multiply in LUTs. The plans of MLPerf Tiny spend 24 to 100 sites on each product."""
 _HEAVY_BYTES, _MANY_LAYERS, _LEAST_BLOCK_SITES = 600_000, 25, 250
@@ -65,7 +65,7 @@ def is_deep(
 def rough(graph: g.Graph, found: Survey, board: Board) -> Rough:
     budget = Budget(**board.budget.model_dump())
     ports = (
-        sum(math.prod(graph.tensors[name].shape) for name in names) / _PORT_BYTES
+        sum(math.prod(graph.tensors[name].shape) for name in names) / (max(port_widths(board)) // 8)
         for names in (graph.inputs, graph.outputs)
     )
     floor = max(*ports, 1)

@@ -60,7 +60,7 @@ def choose_target(
     A plan's budget is for its own toolchain, so another toolchain brings another budget.
     """
     found = find_board(board)
-    widths = _port_widths(found, port_bits, plan)
+    widths = _allowed_widths(found, port_bits, plan)
     if plan and plan.board != found.name:
         message = (
             f"The plan is for {plan.board}, so its budget and clock are not used on {found.name}."
@@ -86,10 +86,14 @@ def choose_target(
         return Target(found, found.clock(clock_mhz), chosen, toolchain, widths)
 
 
-def _port_widths(board: Board, asked: int | None, plan: Plan | None) -> tuple[PortBits, ...]:
+def port_widths(board: Board) -> tuple[PortBits, ...]:
+    return (PLAIN_PORT_BITS,) if board.family == "zynq-7000" else get_args(PortBits)
+
+
+def _allowed_widths(board: Board, asked: int | None, plan: Plan | None) -> tuple[PortBits, ...]:
     if plan and asked not in (None, plan.port_bits):
         raise InputError(f"The plan has ports of {plan.port_bits} bits. Leave out --port-bits.")
-    present = (PLAIN_PORT_BITS,) if board.family == "zynq-7000" else get_args(PortBits)
+    present = port_widths(board)
     wanted = plan.port_bits if plan else asked
     if wanted is not None and wanted not in present:
         raise InputError(

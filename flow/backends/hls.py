@@ -12,6 +12,7 @@ from nnef_fpga.hw.design import Design
 from nnef_fpga.hw.hls import project
 from nnef_fpga.hw.hls.record import HlsRecord
 from nnef_fpga.hw.mixed.design import SharedDesign
+from nnef_fpga.hw.shell.joining import JOINED
 from nnef_fpga.quant.network import Conv, Depthwise, IntegerNetwork, Ints, bits_for
 from nnef_fpga.quant.prune import prune
 from nnef_fpga.sim.rtl import hls
@@ -40,9 +41,12 @@ class Hls4ml(Backend):
         assert isinstance(design, Design), "only Verilog has a shared engine"
         progress("Generating the HLS project")
         plan = design.plan
-        made = project.generate(
-            prune(network), plan.layers, part=board.part, clock_mhz=plan.clock_mhz
-        )
+        folds = plan.layers | {
+            name.removeprefix(JOINED): fold
+            for name, fold in plan.layers.items()
+            if name.startswith(JOINED)
+        }
+        made = project.generate(prune(network), folds, part=board.part, clock_mhz=plan.clock_mhz)
         files: dict[str, Content] = {f"hls/{name}": content for name, content in made.files.items()}
         files[HLS_RECORD] = made.record.model_dump_json(indent=1) + "\n"
         return Generated(made.record, files, _notes(design))

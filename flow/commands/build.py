@@ -97,8 +97,8 @@ def build(
     model is quantized first. `architecture` is one block a layer or one shared engine, by default
     the faster. With `reuse`, the model is compiled for the shared engine of that build, which then
     gives the board, its `rtl/` and its bitstream. `port_bits` asks for one block a layer with
-    streams of that width; by default they have 64 bits, unless 128 are faster. If anything fails,
-    an earlier build in `output` stays whole.
+    streams of that width; by default they have 64 bits, unless those hold the design back. If
+    anything fails, an earlier build in `output` stays whole.
     """
     if fps is not None and not (math.isfinite(fps) and fps > 0):
         raise InputError(f"fps: {fps:g} is no frame rate. Give a number above 0.")

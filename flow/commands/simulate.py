@@ -207,6 +207,7 @@ def _block_checks(folder: Folder, expected: Expected, progress: Progress) -> dic
                 reference,
                 weights=weights,
                 strips=expected.codec.frames_per_sample,
+                joined=expected.joined_pixels(part.output),
                 waves=waves and waves / f"{part.instance}.vcd",
                 progress=silent,
             )

@@ -16,7 +16,7 @@ from nnef_fpga.flow.inputs import InputWarning
 from nnef_fpga.flow.planner.ddr import Ddr
 from nnef_fpga.flow.planner.edited import completed, without_effect
 from nnef_fpga.flow.planner.estimate import estimate, total_resources
-from nnef_fpga.flow.planner.inlets import WORTH_INLET, Inlet, faster_inlets
+from nnef_fpga.flow.planner.inlets import Inlet, faster_inlets
 from nnef_fpga.flow.planner.options import Catalogue, remembering
 from nnef_fpga.flow.planner.program import size
 from nnef_fpga.flow.planner.recurrent import search_for
@@ -35,6 +35,7 @@ from nnef_fpga.quant.strips import Strips, cut, widths
 
 _LOGIC_SHARE = 0.97  # The rest of the budget covers the error of the cost models.
 _WORTH_STRIPS = 0.97  # Of the interval without them, or with `fps` of the size.
+_WORTH_INLET = 0.8  # Of a plainer one's least interval. A smaller gain costs more in latency.
 _STRIPS_EFFORT = 0.3  # In trading tiles, since several widths are tried.
 
 
@@ -183,10 +184,11 @@ def _searched(
         return None
 
     best = None
-    for inlet, intervals in faster_inlets(network, port_widths):
+    worth = _WORTH_INLET if cycles is None else 1
+    for inlet, intervals in faster_inlets(network, port_widths, worth):
         if cycles is None or cycles in intervals:
             faster = _Tiling.of(network, None, ddr, inlet)
-            if best := attempt(faster, int(intervals.stop * WORTH_INLET)):
+            if best := attempt(faster, int(intervals.stop * worth)):
                 tiling = faster
                 break
     best = best or attempt(whole, SLOWEST_CYCLES)

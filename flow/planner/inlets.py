@@ -7,9 +7,6 @@ from nnef_fpga.hw.plan import PortBits
 from nnef_fpga.hw.shell.joining import joinable_pixels, least_cycles
 from nnef_fpga.quant.network import IntegerNetwork
 
-WORTH_INLET = 0.8
-"""Of the least interval that a plainer inlet allows. A smaller gain costs more in latency."""
-
 
 @dataclass(frozen=True, order=True)
 class Inlet:
@@ -20,12 +17,12 @@ class Inlet:
 
 
 def faster_inlets(
-    network: IntegerNetwork, port_widths: Sequence[PortBits]
+    network: IntegerNetwork, port_widths: Sequence[PortBits], worth: float
 ) -> list[tuple[Inlet, range]]:
     """Each with the intervals that no plainer one reaches, the fastest first.
 
     Joined pixels cost some zero weights, and wide ports another interface for those with a block
-    design of their own. So neither is used where it gains little.
+    design of their own. So one is left out unless it allows `worth` times their interval.
     """
     inlets = (Inlet(bits, pixels) for bits in port_widths for pixels in joinable_pixels(network))
     plainest = {
@@ -34,7 +31,7 @@ def faster_inlets(
     }
     found, beyond = [], max(plainest)
     for least in sorted(plainest, reverse=True):
-        if least <= beyond * WORTH_INLET:
+        if least < beyond and least <= beyond * worth:
             found.append((plainest[least], range(least, beyond)))
             beyond = least
     return found[::-1]

@@ -16,10 +16,14 @@ from nnef_fpga.hw.parts.fifo import SKID_DEPTH, CreditFifo, StreamFifo
 
 LAST_BITS = 32
 """Address bits by which a buffer's last beat is recognized, so a buffer holds at most 4 GB."""
-READ_DEPTH = 4 * BURST_BEATS
 WRITE_DEPTH = 2 * BURST_BEATS
 
 _MOST_UNANSWERED = 8
+
+
+def read_depth(beat_bytes: int) -> int:
+    """Beats in flight. Wide ports are for designs that they hold back, so theirs never run dry."""
+    return (4 if beat_bytes == axi.BEAT_BYTES else 8) * BURST_BEATS
 
 
 def transfer(form: axi.Form) -> wiring.Signature:
@@ -105,7 +109,8 @@ class FrameReader(wiring.Component):
         bus, orders = self.bus, self.transfer
         bursts = _bursts(m, self._form, orders)
         burst = bursts.o.payload
-        fifo = CreditFifo(width=len(bus.rdata), depth=READ_DEPTH, claim=BURST_BEATS)
+        depth = read_depth(self._form.beat_bytes)
+        fifo = CreditFifo(width=len(bus.rdata), depth=depth, claim=BURST_BEATS)
         # A short last burst claims as much as any, which saves two adders. A start frees the rest.
         m.submodules.fifo = ResetInserter(orders.start)(fifo)
         wiring.connect(m, fifo.o, wiring.flipped(self.o))
@@ -116,7 +121,7 @@ class FrameReader(wiring.Component):
             bus.arvalid.eq(asking | bus.arvalid & ~bus.arready),
         ]
         answered = flagged(m, bus.rvalid & bus.rlast)
-        unanswered = _unanswered(m, asking, answered, READ_DEPTH // BURST_BEATS)
+        unanswered = _unanswered(m, asking, answered, depth // BURST_BEATS)
         with m.If(flagged(m, bus.rvalid & bus.rresp.any())):
             m.d.sync += orders.error.eq(1)
 

@@ -7,7 +7,6 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources, Timing, ceil_div, code_stream
-from nnef_fpga.hw.ddr.frames import READ_DEPTH
 from nnef_fpga.hw.movement.reshape import FlatCircuit
 from nnef_fpga.hw.parts.converter import Converter, converter_latency, converter_resources
 from nnef_fpga.hw.parts.fifo import SKID_DEPTH, StreamFifo, fifo_resources
@@ -34,7 +33,8 @@ class ReceiveCircuit(FlatCircuit[Receive]):
         output, port_lanes = self.layer.output, self.layer.port_lanes
         converter = converter_resources(codes_of(output), output.bits, port_lanes, fold.lanes)
         skid = fifo_resources(port_lanes * output.bits, SKID_DEPTH, "lut")
-        return converter + skid + widening_resources(self.layer.port_bits, READ_DEPTH)
+        in_shell, _ = widening_resources(self.layer.port_bits)
+        return converter + skid + in_shell
 
     def timing(self, fold: Fold) -> Timing:
         codes = codes_of(self.layer.output)

@@ -9,7 +9,6 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Circuit, Resources, Span, Timing, ceil_div, code_stream
-from nnef_fpga.hw.ddr.frames import WRITE_DEPTH
 from nnef_fpga.hw.logic import last_step
 from nnef_fpga.hw.movement.concat import ConcatCircuit
 from nnef_fpga.hw.parts.converter import Converter, converter_latency, converter_resources
@@ -63,7 +62,9 @@ class SendCircuit(Circuit[Send]):
 
     def check(self, fold: Fold) -> None:
         if fold.lanes != self.layer.port_lanes:
-            raise ValueError(f"lanes must be the port's {self.layer.port_lanes}; change simd")
+            raise ValueError(
+                f"lanes must be the port's {self.layer.port_lanes}; only simd can be chosen"
+            )
         if fold.simd > self._most_simd:
             raise ValueError(f"simd can be at most {self._most_simd}")
         require_gapless(self.rounds, fold.simd, "simd")
@@ -73,11 +74,12 @@ class SendCircuit(Circuit[Send]):
 
     def resources(self, fold: Fold) -> Resources:
         codes, bits = codes_of(self.rounds), min(self.rounds.bits, self.layer.code_bits)
+        _, in_shell = widening_resources(self.layer.port_bits)
         total = (
             converter_resources(codes, bits, fold.simd, fold.lanes)
             + fifo_resources(fold.lanes * bits, SKID_DEPTH, "lut")
             + Resources(lut=4 if codes % fold.lanes else 0)
-            + widening_resources(self.layer.port_bits, WRITE_DEPTH)
+            + in_shell
         )
         for share, lanes in zip(self.shares, self.input_lanes(fold), strict=True):
             total += converter_resources(share.channels, share.bits, lanes, fold.simd)

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from nnef_fpga.hw.block import Resources
 from nnef_fpga.hw.ddr import axi
-from nnef_fpga.hw.ddr.frames import FrameReader, ResultWriter
+from nnef_fpga.hw.ddr.frames import WRITE_DEPTH, FrameReader, ResultWriter, read_depth
 from nnef_fpga.hw.logic import flagged, registered, split
 from nnef_fpga.hw.manifest import Bus
 from nnef_fpga.hw.parts.fifo import fifo_resources
@@ -34,10 +34,13 @@ def transport_resources() -> Resources:
     return Resources(lut=409, lutram=132, carry4=46, carry_sites=122)
 
 
-def widening_resources(port_bits: PortBits, depth: int) -> Resources:
-    """What one of the transport's FIFOs takes beyond `transport_resources`."""
-    wide, plain = (fifo_resources(bits, depth, "lut") for bits in (port_bits, PLAIN_PORT_BITS))
-    return wide - plain
+def widening_resources(port_bits: PortBits) -> tuple[Resources, Resources]:
+    """What the FIFOs of frames and of results take beyond `transport_resources`."""
+    wide, plain = (
+        [fifo_resources(bits, depth, "lut") for depth in (read_depth(bits // 8), WRITE_DEPTH)]
+        for bits in (port_bits, PLAIN_PORT_BITS)
+    )
+    return wide[0] - plain[0], wide[1] - plain[1]
 
 
 class Transport(wiring.Component):

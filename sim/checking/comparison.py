@@ -29,16 +29,18 @@ class Mismatch:
 
 
 def first_mismatch(
-    layout: Beats, codes: Ints, reference: Ints, *, start: int = 0, strips: int = 1
+    layout: Beats, codes: Ints, reference: Ints, *, start: int = 0, strips: int = 1, joined: int = 1
 ) -> Mismatch:
-    """In `[pixels, channels]` that differ, and begin with the stream's pixel number `start`."""
+    """In `[pixels, channels]` that differ, and begin with the stream's pixel number `start`.
+
+    Each of the stream's pixels is `joined` of the model's.
+    """
     pixel, channel = np.argwhere(codes != reference)[0].tolist()
+    part, own = divmod(channel, layout.channels // joined)
     rest, column = divmod(start + pixel, layout.width)
     rest, row = divmod(rest, layout.height)
     frame, strip = divmod(rest, strips)
-    position = (
-        f"row {row}, column {column}, channel {layout.kept[channel] if layout.kept else channel}"
-    )
+    position = f"row {row}, column {column * joined + part}, channel {layout.kept[own] if layout.kept else own}"
     return Mismatch(
         layer=layout.name,
         frame=frame,
@@ -94,8 +96,9 @@ class Comparison:
         reference = self._expected.pixels(layout, start, start + len(codes))
         given = self._expected.count * self._pixels(layout) - start
         if self._count(codes != reference, given) and name not in self._firsts:
+            joined = self._expected.joined_pixels(layout)
             self._firsts[name] = first_mismatch(
-                layout, codes, reference, start=start, strips=self._strips
+                layout, codes, reference, start=start, strips=self._strips, joined=joined
             )
 
     def add_outputs(self, data: NDArray[np.uint8]) -> None:

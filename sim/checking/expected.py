@@ -93,7 +93,7 @@ class Expected:
         """`[stop - start, channels]` of a stream, whose pixels are counted from the reset."""
         size = self._size * self.codec.frames_per_sample * layout.height * layout.width
         stream = self._streams[layout.name.removeprefix(JOINED)]
-        joined = stream.pixels // (layout.height * layout.width)
+        joined = self.joined_pixels(layout)
         shape, parts = (-1, joined, stream.channels), self._parts(start, stop, size)
         codes = np.concatenate(
             [batch.streams[stream.name].reshape(shape)[part] for batch, part in parts]
@@ -101,6 +101,11 @@ class Expected:
         if layout.kept:
             codes = codes[..., layout.kept[: layout.channels // joined]]
         return codes.reshape(-1, layout.channels)
+
+    def joined_pixels(self, layout: Beats) -> int:
+        """How many of the model's pixels the stream carries as one."""
+        stream = self._streams[layout.name.removeprefix(JOINED)]
+        return stream.pixels // (layout.height * layout.width)
 
     def output(self, name: str, start: int, stop: int) -> Ints:
         """Samples of an output, in the model's layout."""

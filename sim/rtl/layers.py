@@ -41,6 +41,7 @@ def check_layer(
     *,
     weights: bytes = b"",
     strips: int = 1,
+    joined: int = 1,
     waves: Path | None = None,
     progress: tools.Progress,
 ) -> LayerCheck:
@@ -65,7 +66,8 @@ def check_layer(
     codes = from_beats(layout, payloads[: len(payloads) - len(payloads) % layout.per_pixel])
     mismatches, failure = int((codes != reference[: len(codes)]).sum()), None
     if mismatches:
-        failure = str(first_mismatch(layout, codes, reference[: len(codes)], strips=strips))
+        wanted_codes = reference[: len(codes)]
+        failure = str(first_mismatch(layout, codes, wanted_codes, strips=strips, joined=joined))
     elif len(payloads) < wanted:
         failure = f"{layout.name} has stalled after {len(payloads):,} of {wanted:,} beats."
     frames = wanted // layout.per_frame

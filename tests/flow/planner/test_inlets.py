@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from command_line import cli
 from tiny_models import write_model
@@ -10,8 +11,11 @@ from tiny_models import write_model
 from nnef_fpga.flow import build, nnef, simulate
 from nnef_fpga.flow.planner.architecture import plan_design
 from nnef_fpga.flow.target import choose_target
+from nnef_fpga.hw.manifest import Beats
 from nnef_fpga.quant.errors import InputError
 from nnef_fpga.quant.lower import lower
+from nnef_fpga.quant.network import Stream
+from nnef_fpga.sim.checking.comparison import first_mismatch
 
 PIXELS, CODES = 8 * 32, 8 * 32 * 3
 
@@ -46,6 +50,28 @@ def test_the_plainest_inlet_that_is_fast_enough(model, board, asked, pixels, bit
     assert (design.plan.input_pixels, design.plan.port_bits) == (pixels, bits)
     assert design.estimate.interval_cycles == cycles
     assert planned(model, board, given=design.plan).plan == design.plan
+
+
+@pytest.mark.parametrize(("channels", "stride", "cycles"), [(7, 2, 224), (9, 1, 256)])
+def test_a_small_gain_is_taken_only_for_a_rate_that_needs_it(tmp_path, channels, stride, cycles):
+    body = {"y": f"conv(x, f, stride = [{stride}, {stride}])"}
+    small = write_model(tmp_path / "m", (1, channels, 8, 32), {"f": (1, channels, 2, 2)}, body)
+    board = "pynq-z2" if stride > 1 else "kv260"
+    assert planned(small, board).estimate.interval_cycles > cycles
+    assert planned(small, board, cycles=cycles).estimate.interval_cycles == cycles
+
+
+def test_hls4ml_takes_the_fold_of_the_joined_layer(model, tmp_path):
+    built = build(model, tmp_path, board="kv260", backend="hls4ml")
+    assert "%joined.a" in built.plan.layers and built.plan.port_bits == 64
+    assert built.hls_record.layers["a"].multipliers > 4
+
+
+def test_a_mismatch_in_joined_pixels_is_placed_as_in_the_model():
+    layout = Beats.of(Stream("%joined.a", 2, 4, 4, 0, 9, kept=(0, 2, 0, 2)), 4)
+    wanted, found = np.zeros((2, 8, 4), int)
+    found[7, 3] = 1
+    assert first_mismatch(layout, found, wanted, joined=2).position == "row 1, column 7, channel 2"
 
 
 def test_a_plan_is_refused_for_pixels_or_ports_that_cannot_be(model):
