@@ -40,7 +40,8 @@ def first_mismatch(
     rest, column = divmod(start + pixel, layout.width)
     rest, row = divmod(rest, layout.height)
     frame, strip = divmod(rest, strips)
-    position = f"row {row}, column {column * joined + part}, channel {layout.kept[own] if layout.kept else own}"
+    own = layout.kept[own] if layout.kept else own
+    position = f"row {row}, column {column * joined + part}, channel {own}"
     return Mismatch(
         layer=layout.name,
         frame=frame,
