@@ -101,14 +101,16 @@ class OperandStore(wiring.Component):
         for bank in range(o.banks):
             cells = ram(max(o.words, 2), o.lanes * o.bits, o.storage)
             m.submodules[f"bank{bank}"] = cells
-            writer, reader = cells.write_port(), cells.read_port()
+            writer = cells.write_port()
+            reader = cells.read_port(domain="comb" if o.storage == "lut" else "sync")
             m.d.comb += [
                 writer.en.eq(enables[bank]),
                 writer.addr.eq(write_address),
                 writer.data.eq(Cat(centred)),
                 reader.addr.eq(read_address),
             ]
-            word = registered(m, reader.data, o.latency - 2)
+            # It would otherwise form a shift register with the multipliers' own two.
+            word = registered(m, reader.data, keep=True)
             for lane, weight in enumerate(split(word, o.bits)):
                 channel, column = (bank, lane) if o.layer.transposed else (lane, bank)
                 m.d.comb += self.weights[channel][column].eq(weight)

@@ -5,9 +5,11 @@ import pytest
 from block_bench import check_circuit
 from random_layers import CODES, pick, upto, with_rounding
 
+from nnef_fpga.hw.emit.verilog import emit
 from nnef_fpga.hw.engine.matmul import MatMulCircuit
 from nnef_fpga.hw.plan import Fold
 from nnef_fpga.quant import network as net
+from nnef_fpga.sim.synthesis.synth import count
 
 
 def draw_circuit(rng):
@@ -39,3 +41,14 @@ def test_the_block_equals_the_reference_and_its_model(seed):
 def test_folds_that_cannot_be_built_are_refused(field):
     with pytest.raises(ValueError, match=field):
         draw_circuit(np.random.default_rng(0)).check(Fold(**{field: 100}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("storage", ["lut", "bram"])
+def test_no_shift_register_feeds_the_multipliers(storage):
+    """Their outputs come over a nanosecond later than a flip-flop's."""
+    first, second = (net.Stream(name, 4, 1, 4, -128, 127) for name in "ab")
+    output = net.Stream("y", 4, 1, 4, -(2**17), 2**17)
+    circuit = MatMulCircuit(net.MatMul((first, second), output, 1, False, (0, 0), None))
+    counts = count(emit(circuit.block(Fold(simd=4, weights=storage)), "top"), "top")
+    assert counts.logic_delay_ns < 3.5
