@@ -96,10 +96,11 @@ def _allowed_widths(board: Board, asked: int | None, plan: Plan | None) -> tuple
     present = port_widths(board)
     wanted = plan.port_bits if plan else asked
     if wanted is not None and wanted not in present:
-        raise InputError(
-            f"{board.name} has ports of {' or '.join(map(str, present))} bits, not {wanted}. "
-            f"Leave out {'--plan' if plan else '--port-bits'}."
+        widths = " or ".join(map(str, present))
+        advice = (
+            "That is the plan's port_bits. Leave out --plan" if plan else "Leave out --port-bits"
         )
+        raise InputError(f"{board.name} has ports of {widths} bits, not {wanted}. {advice}.")
     return tuple(bits for bits in present if wanted in (None, bits))
 
 
