@@ -35,7 +35,7 @@ from nnef_fpga.flow.folder.summary import BackendName, Summary, summarize
 from nnef_fpga.flow.inputs import InputWarning, PerChannel, Samples
 from nnef_fpga.flow.planner.architecture import Choice, plan_design
 from nnef_fpga.flow.progress import Progress, silent
-from nnef_fpga.flow.target import choose_target, find_board
+from nnef_fpga.flow.target import Target, choose_target, find_board
 from nnef_fpga.hw.plan import PLAIN_PORT_BITS, Plan, Toolchain
 from nnef_fpga.quant.cutting import chosen_outputs
 from nnef_fpga.quant.errors import InputError
@@ -45,8 +45,8 @@ from nnef_fpga.quant.lower import lower
 from nnef_fpga.sim.bitstream import programs
 
 _PLANNED_AGAIN = (
-    "This release builds the model from other layers than the plan has, so it was planned again "
-    "within the plan's budget."
+    "The plan is of an earlier release and no longer suits the model, so the model was planned "
+    "again within the plan's budget."
 )
 
 
@@ -149,15 +149,13 @@ def build(
     BACKENDS[backend].check(network)
     progress("Planning")
     graph = without_data(graph)  # The network has its own copy of the weights.
-    planned = partial(
-        plan_design, network, target, architecture=architecture, fps=fps, until=outputs
-    )
+    planned = partial(plan_design, network, target, fps=fps, until=outputs)
     try:
-        design = planned(given=given)
+        design = planned(architecture=architecture, given=given)
     except InputError:
-        if not _predates_its_layers(given, graph, Path(model)):
+        if not given or reused or not _is_outdated(given, target, outputs, graph, Path(model)):
             raise
-        design = planned()
+        design = planned(architecture=given.architecture)
         warnings.warn(_PLANNED_AGAIN, InputWarning, stacklevel=2)
     generated = BACKENDS[backend].generate(network, design, target.board, progress)
     summary = summarize(
@@ -223,17 +221,21 @@ def _has_image(folder: Folder, summary: Summary) -> bool:
     return not summary.engine or digest_of(folder.deploy / driver.WEIGHTS) == summary.image_hash
 
 
-def _predates_its_layers(plan: Plan | None, graph: Graph, model: Path) -> bool:
-    """Whether a plan of the first release is refused through no fault of the user's.
+def _is_outdated(
+    plan: Plan, target: Target, outputs: Sequence[str], graph: Graph, model: Path
+) -> bool:
+    """Whether a plan is refused through no fault of the user's.
 
-    That release had fewer layers for min/max formats, and other ones for some operations. So the
-    unedited plan of the model's own build folder is never to blame.
+    Layers and their costs differ between releases. So the unedited plan of the model's own build
+    folder is not to blame, unless it is put to another use. And the first release had fewer layers
+    for min/max formats.
     """
-    if not (plan and plan.budget.released):
-        return False
     folders = (Folder(path) for path in (model, model.parent) if (path / SUMMARY).is_file())
-    min_max = any(isinstance(tensor.format, MinMax) for tensor in graph.tensors.values())
-    return min_max or any(folder.summary.plan == plan for folder in folders)
+    own = any(folder.summary.plan == plan for folder in folders)
+    if plan.budget.released:
+        return own or any(isinstance(tensor.format, MinMax) for tensor in graph.tensors.values())
+    use = target.board.name, target.clock_mhz, target.budget, tuple(outputs)
+    return own and use == (plan.board, plan.clock_mhz, plan.budget, plan.until)
 
 
 def _name(model: Path) -> str:

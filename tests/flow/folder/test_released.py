@@ -74,6 +74,29 @@ def test_only_a_folders_own_unedited_plan_is_made_again_for_other_layers(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["layers", "shared"])
+def test_a_folder_rebuilds_when_its_plan_has_come_to_cost_more_than_its_budget(
+    tmp_path, architecture
+):
+    model = write_model(tmp_path / "m", (1, 16, 4, 4), {"f": (16, 16, 1, 1)}, {"y": "conv(x, f)"})
+    old, new = tmp_path / "old", tmp_path / "new"
+    budget = {"lut": 12_000, "lutram": 4_000}
+    first = build(model, old, board="pynq-z2", architecture=architecture, budget=budget)
+    tight = {"lut": first.summary.usage.lut_sites - 10}
+    with pytest.raises(InputError, match="The plan needs"):
+        build(old, new, board="pynq-z2", plan=old / "plan.json", budget=tight)
+
+    for name in "plan.json", "summary.json":  # As a release with lower costs would have them.
+        document = json.loads((old / name).read_text())
+        document.get("plan", document)["budget"] |= tight
+        (old / name).write_text(json.dumps(document))
+    with pytest.warns(InputWarning, match="planned again"):
+        built = build(old, new, board="pynq-z2", plan=old / "plan.json")
+    assert built.plan.architecture == architecture
+    assert built.summary.usage.lut_sites <= tight["lut"] == built.plan.budget.lut
+
+
+@pytest.mark.slow
 def test_a_released_plan_that_is_fuller_than_todays_budget_still_builds():
     network = lower(nnef.read(shared("models/mlperf-tiny/kws")))
     given = read_plan(RELEASED / "kws-plan.json")
