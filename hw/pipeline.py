@@ -15,6 +15,9 @@ from nnef_fpga.hw.logic import counter, flagged
 from nnef_fpga.hw.parts.fifo import CREDIT_LATENCY, CreditFifo, credit_depth, credit_fifo_resources
 from nnef_fpga.hw.plan import Fold
 
+_MANY_LANES = 256
+"""Spare lanes can save a few channels their tables. Beyond so many, they are only slow to cost."""
+
 
 def delay_resources(bits: int, cycles: int) -> Resources:
     """Three or more flip-flops in a row become a shift register, which is a LUT."""
@@ -93,7 +96,10 @@ class PipelineCircuit(Circuit[L]):
 
     def folds(self, cycles: int) -> Iterable[Fold]:
         for lanes in lane_choices(self.layer.inputs[0].channels):
-            yield from (fold for fold in self.variants(lanes) if self.cycles(fold) <= cycles)
+            fast = [fold for fold in self.variants(lanes) if self.cycles(fold) <= cycles]
+            yield from fast
+            if fast and lanes >= _MANY_LANES:
+                return
 
     def check(self, fold: Fold) -> None:
         if fold.lanes > self.layer.output.channels:

@@ -161,3 +161,12 @@ def test_softmax_keeps_its_rate_over_many_long_pixels():
 def test_more_lanes_than_channels_are_refused(kind):
     with pytest.raises(ValueError, match="lanes"):
         kind(np.random.default_rng(0)).check(Fold(lanes=100))
+
+
+@pytest.mark.parametrize(("cycles", "widest"), [(1, 1100), (2, 1024), (3, 512), (9999, 256)])
+@pytest.mark.parametrize("circuit", [AddCircuit, ExtremumCircuit])
+def test_hundreds_of_lanes_are_offered_only_where_fewer_are_too_slow(circuit, cycles, widest):
+    a, b, y = (net.Stream(name, 1, 1, 1100, 0, 3) for name in "aby")
+    total = net.Add((a, b), net.Stream("y", 1, 1, 1100, 0, 6), np.ones((2, 1100), int), None)
+    layer = total if circuit is AddCircuit else net.Extremum((a, b), y, "max")
+    assert max(fold.lanes for fold in circuit(layer).folds(cycles)) == widest
