@@ -19,7 +19,8 @@ from nnef_fpga.quant.network import bits_for
 NARROW_PORT_BITS = 18
 
 _DSP_PORTS = ((NARROW_PORT_BITS, 25), (25, NARROW_PORT_BITS))
-_ROWS_A_CYCLE = 2
+_MOST_ROWS_WITH_ADDEND = 4
+_WIDEST_PAIR_BITS = 28  # Two such adders in a row take 3.2 ns.
 _DSP_WORTH_LUTS = 30
 
 
@@ -159,11 +160,17 @@ class Multiplier:
     @property
     def _addend_last(self) -> bool:
         """Through many rows, a wide addend would make every carry chain long."""
-        return len(self.rows) > 2 * _ROWS_A_CYCLE
+        return len(self.rows) > _MOST_ROWS_WITH_ADDEND
+
+    @property
+    def _rows_a_cycle(self) -> int:
+        """Rows that carry the addend are as wide as the result."""
+        is_wide = bool(self.rows) and self.bits - self.rows[0].position > _WIDEST_PAIR_BITS
+        return 1 if is_wide and not self._addend_last else 2
 
     @property
     def _row_cycles(self) -> int:
-        return ceil_div(len(self.rows) + self._addend_last, _ROWS_A_CYCLE)
+        return ceil_div(len(self.rows) + self._addend_last, self._rows_a_cycle)
 
     @property
     def addend_cycle(self) -> int:
@@ -215,17 +222,17 @@ class Multiplier:
 
         total: Value = Const(0, 0) if self._addend_last else c
         for index, (row, width) in enumerate(zip(self.rows, self._row_widths, strict=True)):
-            cycle = index // _ROWS_A_CYCLE
+            cycle = index // self._rows_a_cycle
             operands = a_at[cycle], b_at[cycle]
             if row.swapped:
                 operands = b_at[cycle].shift_right(self._low_b), a_at[cycle]
             upper = add_on_chain(total[row.position :], *row.term(m, *operands), width)
             total = Cat(Cat(total, Const(0, row.position))[: row.position], upper)
-            if (index + 1) % _ROWS_A_CYCLE == 0:
+            if (index + 1) % self._rows_a_cycle == 0:
                 total = registered(m, total)
         if self._addend_last:
             total = registered(m, (total + c)[: self.bits])
-        elif len(self.rows) % _ROWS_A_CYCLE:
+        elif len(self.rows) % self._rows_a_cycle:
             total = registered(m, total)
         if self.dsp is None:
             return total
