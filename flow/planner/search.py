@@ -31,6 +31,7 @@ from nnef_fpga.hw.plan import Fifo, Fold, LayerPlan, Storage
 SLOWEST_CYCLES = 1 << 40
 
 _PRECISION = 1.01  # Of the interval.
+_DDR_MARGIN = 1.03  # Layers that compete for DDR can be a little slower than predicted.
 _MOST_GROWTH = 16  # The most that one step of the search multiplies it by.
 _SPEEDUPS = (1, 1.5, 3, 8)  # Beyond the interval's pace, for the sake of latency.
 _QUICK_SPEEDUPS = (1, 1.15, 1.3, 1.5, 2)  # The same for a circuit's quick folds.
@@ -114,11 +115,13 @@ class Search:
     def smallest(self, cycles: int) -> Fit | None:
         """The smallest design with an interval of at most `cycles`."""
         pace = cycles
-        while (
-            fit := self._with_least_reserve(partial(self._at, pace))
-        ) and fit.interval_cycles > cycles:
+        while fit := self._with_least_reserve(partial(self._at, pace)):
+            competing = sum(layer.weights == "ddr" for layer in fit.layers.values()) > 1
+            most = int(cycles / _DDR_MARGIN) if competing else cycles
+            if fit.interval_cycles <= most:
+                break
             # Layers wait for each other at the DDR, so each must be faster.
-            pace = self._steady_cycles(fit.layers) * cycles // fit.interval_cycles
+            pace = self._steady_cycles(fit.layers) * most // fit.interval_cycles
         return fit
 
     def _at(self, interval: int, too_short: int = 0) -> Solution | None:

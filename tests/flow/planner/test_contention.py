@@ -119,3 +119,15 @@ def test_the_predicted_interval_counts_the_delay_of_the_ddr(tmp_path, latency_ns
     result = simulate(slow.path)
     assert result.mismatches == 0 and slow.summary.bandwidth_bound
     assert slow.summary.interval_cycles == pytest.approx(result.interval_cycles, rel=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spare", [1.0, 1.01])
+def test_a_frame_rate_is_planned_with_a_margin_where_layers_compete(built, spare):
+    network = lower(nnef.read(built.path / "model"))
+    small = BUDGET.model_copy(update={"lut": 7000, "bram36": 2})
+    slow = plan(network, BOARD, budget=small, clock_mhz=100, fps=100)
+    asked = int(slow.estimate.interval_cycles * spare)
+    design = plan(network, BOARD, budget=small, clock_mhz=100, fps=100e6 / (asked + 0.5))
+    assert sum(layer.weights == "ddr" for layer in design.plan.layers.values()) > 1
+    assert design.estimate.interval_cycles * 1.03 <= asked
