@@ -230,12 +230,19 @@ def _is_outdated(
     folder is not to blame, unless it is put to another use. And the first release had fewer layers
     for min/max formats.
     """
-    folders = (Folder(path) for path in (model, model.parent) if (path / SUMMARY).is_file())
-    own = any(folder.summary.plan == plan for folder in folders)
     if plan.budget.released:
-        return own or any(isinstance(tensor.format, MinMax) for tensor in graph.tensors.values())
+        min_max = any(isinstance(tensor.format, MinMax) for tensor in graph.tensors.values())
+        return min_max or _is_own(plan, model)
     use = target.board.name, target.clock_mhz, target.budget, tuple(outputs)
-    return own and use == (plan.board, plan.clock_mhz, plan.budget, plan.until)
+    return use == (plan.board, plan.clock_mhz, plan.budget, plan.until) and _is_own(plan, model)
+
+
+def _is_own(plan: Plan, model: Path) -> bool:
+    folders = (Folder(path) for path in (model, model.parent) if (path / SUMMARY).is_file())
+    try:
+        return any(folder.summary.plan == plan for folder in folders)
+    except InputError:  # Another file of that name must not hide why the plan is refused.
+        return False
 
 
 def _name(model: Path) -> str:

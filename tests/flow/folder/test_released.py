@@ -97,6 +97,18 @@ def test_a_folder_rebuilds_when_its_plan_has_come_to_cost_more_than_its_budget(
 
 
 @pytest.mark.slow
+def test_a_stray_summary_does_not_hide_why_a_plan_is_refused(tmp_path):
+    model = write_model(tmp_path / "m", (1, 1, 2, 2), {"f": (1, 1, 1, 1)}, {"y": "conv(x, f)"})
+    plan = build(model, tmp_path / "first", board="pynq-z2").path / "plan.json"
+    edited = json.loads(plan.read_text())
+    edited["layers"]["absent"] = edited["layers"]["y"]
+    plan.write_text(json.dumps(edited))
+    (tmp_path / "summary.json").write_text('{"accuracy": 0.9}')
+    with pytest.raises(InputError, match="The plan's entry"):
+        build(model, tmp_path / "new", board="pynq-z2", plan=plan)
+
+
+@pytest.mark.slow
 def test_a_released_plan_that_is_fuller_than_todays_budget_still_builds():
     network = lower(nnef.read(shared("models/mlperf-tiny/kws")))
     given = read_plan(RELEASED / "kws-plan.json")
